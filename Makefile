@@ -1,0 +1,38 @@
+PYTHON ?= python3
+PEERS := $(or $(SKILLSPEC_OTEL_PEERS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/skillspec-otel/peers)
+export PATH := $(CURDIR)/.venv/bin:$(PEERS)/bin:$(PATH)
+
+.PHONY: demo test lint bench peers aligner
+
+demo: .venv/.base aligner
+	.venv/bin/skillspec-otel demo
+
+test: .venv/.dev aligner
+	.venv/bin/pytest -n auto --dist loadfile
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports
+	.venv/bin/mypy
+
+bench: .venv/.bench peers
+	.venv/bin/python -m benchmarks $(ONLY)
+
+peers:
+	tests/peers/build.sh
+
+aligner:
+	@if command -v skillspec >/dev/null; then :; \
+	elif command -v cargo >/dev/null; then tests/peers/build.sh skillspec; \
+	else echo "Skipped installing the skillspec aligner, so nothing will be aligned: cargo is missing." \
+	  "Get it from https://rustup.rs and run make again."; fi
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: .venv/.base
+	.venv/bin/pip install --quiet --editable '.[rsi,$*]'
+	@touch $@

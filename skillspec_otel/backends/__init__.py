@@ -1,0 +1,1 @@
+"""Sending OTLP, and querying Jaeger, Tempo and Zipkin."""

@@ -1,0 +1,1 @@
+"""What the commands do: export, follow, import, align and doctor."""

@@ -1,0 +1,1 @@
+"""Records, the span type and errors. Imports nothing else of ours."""

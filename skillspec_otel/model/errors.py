@@ -1,0 +1,70 @@
+"""Every failure that a user can mend, and the exit codes.
+
+SkillSpecOtelError
+├── InputError      2  bad usage, or a file that cannot be read or written
+├── NotFoundError   3  nothing to work on
+└── BackendError    4  a backend is unreachable or refusing
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from errno import EDQUOT, ENOENT, ENOSPC
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skillspec_otel.model.results import Report
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    UNPROVEN = 3
+    BACKEND = 4
+
+
+def gravest(codes: Iterable[Exit]) -> Exit:
+    """The code to exit with when several apply."""
+    present = set(codes)
+    return next((c for c in (Exit.BACKEND, Exit.BAD_INPUT, Exit.FAILED, Exit.UNPROVEN) if c in present), Exit.OK)
+
+
+class SkillSpecOtelError(Exception):
+    """Says where, what is wrong, and what to do next. It never quotes a record or a credential."""
+
+    exit_code = Exit.BAD_INPUT
+    report: Report | None = None
+    """What the job did achieve, when `export_runs` or `import_runs` raises."""
+
+    def __init__(self, place: object, problem: str, next_step: str) -> None:
+        super().__init__(str(place), problem, next_step)
+        self.place, self.problem, self.next_step = str(place), problem, next_step
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.problem}. {self.next_step}."
+
+
+class InputError(SkillSpecOtelError):
+    pass
+
+
+class NotFoundError(SkillSpecOtelError):
+    exit_code = Exit.UNPROVEN
+
+
+class BackendError(SkillSpecOtelError):
+    exit_code = Exit.BACKEND
+
+
+@contextmanager
+def file_errors(place: object, action: str) -> Iterator[None]:
+    """Turn the system's failure to `action` (read, write) at `place` into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        next_steps = {ENOSPC: "Free some space", EDQUOT: "Free some space", ENOENT: "Check the path"}
+        next_step = next_steps.get(error.errno or 0, "Check the path and its permissions")
+        raise InputError(place, f"cannot {action}: {error.strerror or error}", f"{next_step} and try again") from error

@@ -1,0 +1,52 @@
+"""The one span type: what the encoder makes, and what every dialect is read into."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from skillspec_otel.model.errors import InputError
+
+# We send str, bool, int, float and list[str]. A backend may hand back any JSON value, or bytes.
+Attributes = dict[str, Any]
+
+MAX_REQUEST_BYTES = 3 * 2**20
+
+
+class SpanEvent(Struct, gc=False):
+    name: str
+    time_ns: int
+    attributes: Attributes
+
+
+class Span(Struct, gc=False):
+    """Ids are lower-case hex, 32 and 16 digits long, or empty."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+    attributes: Attributes
+    events: list[SpanEvent] = []
+    trace_id: str = ""
+    span_id: str = ""
+    parent_id: str = ""
+    resource: Attributes = {}
+    error: str | None = None
+    """The status message, if the status is an error."""
+    links: tuple[tuple[str, str], ...] = ()
+    """Trace id and span id of each link. Written, never read."""
+    is_client: bool = False
+    dropped: int = 0
+    """How many events and attributes the sender admits that it dropped."""
+
+
+class Batch(Struct):
+    """What one piece of a file, or one reply of a backend, held."""
+
+    spans: list[Span] = []
+    seen: int = 0
+    """All its spans, those that were passed over included."""
+    errors: list[InputError] = []
+    """Parts that could not be read. The other parts still count."""
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""Recording a harness live, through the OpenTelemetry SDK."""

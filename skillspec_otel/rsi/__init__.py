@@ -1,0 +1,1 @@
+"""The improvement loop over RSI traces."""

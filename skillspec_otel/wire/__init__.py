@@ -1,0 +1,1 @@
+"""Records to spans and back. Pure: no files, network or clock."""

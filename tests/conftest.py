@@ -1,0 +1,33 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.peers import PEERS, shared
+
+pytest_plugins = ["tests.support.servers"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_environment(tmp_path_factory):
+    """No test sees the developer's telemetry settings or state, and all find the aligner."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("OTEL_", "SKILLSPEC_OTEL_", "TRACEPARENT")):
+                patch.delenv(name)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("PATH", str(PEERS), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session")
+def corpus_specs(tmp_path_factory):
+    """A copy of the corpus's specs, because the aligner writes a cache beside each."""
+    copy = shutil.copytree(shared("corpus/specs"), tmp_path_factory.mktemp("corpus") / "specs")
+    for folder in copy.glob("*/"):
+        folder.chmod(0o755)
+    return copy
