@@ -1,25 +1,86 @@
-"""Messages go to standard error, results to standard output."""
+"""Messages and progress go to standard error, results to standard output."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import click
 import msgspec
 
 from skillspec_otel.model.errors import SkillSpecOtelError
+from skillspec_otel.model.results import Report
 from skillspec_otel.model.text import printable
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class _Progress:
+    """One line that is redrawn on a terminal, once work has gone on for a moment."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + 0.5
+        self._is_shown = False
+
+    def __call__(self, text: str) -> None:
+        if time.monotonic() >= self._due and sys.stderr.isatty():
+            self._due, self._is_shown = time.monotonic() + 0.1, True
+            click.echo(f"{_CLEAR_LINE}{text}...", err=True, nl=False)
+
+    def clear(self) -> None:
+        if self._is_shown:
+            self._is_shown = False
+            click.echo(_CLEAR_LINE, err=True, nl=False)
+
+
+_progress = _Progress()
+
+
+def progress(text: str) -> None:
+    _progress(text)
 
 
 def say(message: object) -> None:
+    _progress.clear()
     click.echo(printable(message), err=True)
 
 
 def say_error(error: SkillSpecOtelError) -> None:
-    say(f"error: {error}")
+    from skillspec_otel.wire.masking import Masker, Policy
+
+    say(Masker(Policy()).text(f"error: {error}"))  # a path or an id can hold a credential too
+
+
+def show(text: str) -> None:
+    """Print a result that has already been made printable."""
+    _progress.clear()
+    click.echo(text)
 
 
 def print_json(value: Any) -> None:
     # The standard encoder, because its ASCII output holds nothing that a terminal acts on.
-    click.echo(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
+    show(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
+
+
+def say_problems(report: Report) -> None:
+    for note in report.notes:
+        say(note)
+    for error in report.errors:
+        say_error(error)
+
+
+def finish(job: Callable[[], Report], describe: Callable[[Report], list[str]], *, as_json: bool) -> NoReturn:
+    """Run an export or an import, say what became of its runs, and exit."""
+    try:
+        report = job()
+    except SkillSpecOtelError as error:
+        report = error.report or Report(errors=[error])
+    if as_json:
+        print_json({"runs": report.runs, "errors": report.errors, "notes": report.notes})
+    for line in describe(report):
+        say(line)
+    say_problems(report)
+    sys.exit(report.exit_code)

@@ -4,6 +4,7 @@ SkillSpecOtelError
 ├── InputError      2  bad usage, or a file that cannot be read or written
 ├── NotFoundError   3  nothing to work on
 └── BackendError    4  a backend is unreachable or refusing
+    └── RejectedError  it works, but will not take these spans
 """
 
 from __future__ import annotations
@@ -57,6 +58,10 @@ class NotFoundError(SkillSpecOtelError):
 
 class BackendError(SkillSpecOtelError):
     exit_code = Exit.BACKEND
+
+
+class RejectedError(BackendError):
+    """Sending the same spans again would not help."""
 
 
 @contextmanager

@@ -62,6 +62,19 @@ class StreamSeal(Struct, frozen=True):
         return cls(count, digest.hexdigest(), tail)
 
 
+class Ending(Struct):
+    """How a run's files end, past their last whole record."""
+
+    tails: dict[Stream, str]
+    """One for each stream that has a file."""
+    closed: bool = True
+    half_written_bytes: int = 0
+
+    @property
+    def trailing(self) -> int:
+        return sum(1 + len(tail.encode()) for tail in self.tails.values()) + self.half_written_bytes
+
+
 class Seal(Struct):
     streams: dict[Stream, StreamSeal]
     """One for each stream that has a file, even an empty one."""

@@ -12,6 +12,7 @@ from skillspec_otel.model.errors import InputError
 Attributes = dict[str, Any]
 
 MAX_REQUEST_BYTES = 3 * 2**20
+SCOPE_NAME = "skillspec-otel"
 
 
 class SpanEvent(Struct, gc=False):
@@ -50,3 +51,5 @@ class Batch(Struct):
     errors: list[InputError] = []
     """Parts that could not be read. The other parts still count."""
     notes: list[str] = []
+    unfinished: bytes = b""
+    """A last line that is still being written."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, datetime, timedelta
 
+from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import Fields
 
 # Zipkin drops a whole batch for one time in the far future, and a negative time cannot be encoded.
@@ -36,3 +38,32 @@ def time_of(fields: Fields) -> int | None:
         text = fields.get("time") or fields.get("ts")
         time_ns = parse_time(text) if text else None
     return time_ns if time_ns and EARLIEST_NS <= time_ns < LATEST_NS else None
+
+
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])")
+_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+Moment = str | datetime | timedelta
+
+
+def parse_duration_s(text: str) -> float | None:
+    """`90s`, `2h`, `1h30m` and so on; a bare number is seconds."""
+    text = text.strip().lower()
+    text += "s" if re.fullmatch(r"[\d.]+", text) else ""
+    if not text or _DURATION.sub("", text).strip():
+        return None
+    return sum(float(number) * _UNIT_S[unit] for number, unit in _DURATION.findall(text))
+
+
+def parse_moment(moment: Moment | None, now_ns: int, place: str) -> int | None:
+    """A time, or so long before now."""
+    if moment is None:
+        return None
+    if isinstance(moment, timedelta):
+        return now_ns - moment // _MICROSECOND * 1000
+    text = moment.isoformat() if isinstance(moment, datetime) else moment.strip()
+    if not text[-1:].isdigit() and (seconds := parse_duration_s(text)) is not None:
+        return max(now_ns - int(seconds * 1e9), EARLIEST_NS)
+    if (time_ns := parse_time(text)) is None:
+        raise InputError(place, f"{text!r} is not a time", "Write it like 2h, 7d, 2026-09-25 or 2026-09-25T09:00:00Z")
+    return min(max(time_ns, EARLIEST_NS), LATEST_NS)

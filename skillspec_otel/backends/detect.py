@@ -1,0 +1,30 @@
+"""Works out which backend a URL is."""
+
+from __future__ import annotations
+
+from skillspec_otel.backends.connection import Connection
+from skillspec_otel.backends.jaeger import Jaeger
+from skillspec_otel.backends.query import Backend
+from skillspec_otel.backends.retry import Retries
+from skillspec_otel.backends.settings import Target
+from skillspec_otel.backends.tempo import Tempo
+from skillspec_otel.backends.zipkin import Zipkin
+from skillspec_otel.formats.sources import NewFile
+from skillspec_otel.model.errors import BackendError, RejectedError
+
+
+def connect(target: Target, new_file: NewFile) -> Backend:
+    connection = Connection(target, Retries())
+    refusal = None
+    for kind in Jaeger, Zipkin, Tempo:
+        backend = kind(connection, new_file)
+        try:
+            if backend.is_there():
+                return backend
+        except RejectedError as error:  # a gateway may refuse every path but its own backend's
+            refusal = error
+    raise refusal or BackendError(
+        target.shown,
+        "it does not answer as Jaeger, Tempo or Zipkin does",
+        "Give the query address, with any path prefix: by default port 16686 for Jaeger, 3200 for Tempo, 9411 for Zipkin",
+    )

@@ -1,0 +1,62 @@
+"""Jaeger, by its v3 API or the older one that its web page uses."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from skillspec_otel.backends.query import Backend, Reply, Search
+from skillspec_otel.model.times import format_time
+
+
+class Jaeger(Backend):
+    name = "Jaeger"
+    _has_v3 = False
+
+    def is_there(self) -> bool:
+        self._has_v3 = self._v3_services() is not None
+        return self._has_v3 or self._old_services() is not None
+
+    def trace(self, trace_id: str) -> Reply | None:
+        # Raw, because Jaeger's adjusters can cut a trace short, and change its in-memory store.
+        if self._has_v3:
+            return self.download(f"/api/v3/traces/{trace_id}", {"raw_traces": "true"})
+        return self.download(f"/api/traces/{trace_id}", {"raw": "true"})
+
+    def search(self, search: Search) -> Iterator[Reply]:
+        # Until v2.19 only the old API filters by attribute, and after v2.20 only v3 is left.
+        services, ask = self._old_services(), self._search_old
+        if services is None:
+            services, ask = self._v3_services() or [], self._search_v3
+        for service in [search.service] if search.service else services:
+            for tag in [dict([tag]) for tag in search.tags] or [{}]:
+                yield from self.exhaust(partial(ask, service, tag), search.since_ns, search.until_ns)
+
+    def _v3_services(self) -> list[str] | None:
+        answer = self.ask("/api/v3/services")
+        return [] if answer == {} else _names(answer, "services")
+
+    def _old_services(self) -> list[str] | None:
+        return _names(self.ask("/api/services"), "data")
+
+    def _search_v3(self, service: str, tag: dict[str, str], since_ns: int, until_ns: int, limit: int) -> Reply | None:
+        query: dict[str, str | int] = {
+            "service_name": service,
+            "start_time_min": format_time(since_ns),
+            "start_time_max": format_time(until_ns),
+            "num_traces": limit,
+            "raw_traces": "true",
+            **({"attributes": json.dumps(tag)} if tag else {}),
+        }
+        return self.download("/api/v3/traces", {f"query.{name}": value for name, value in query.items()})
+
+    def _search_old(self, service: str, tag: dict[str, str], since_ns: int, until_ns: int, limit: int) -> Reply | None:
+        window = {"start": since_ns // 1000, "end": until_ns // 1000}
+        tags = {"tags": json.dumps(tag)} if tag else {}
+        return self.download("/api/traces", {"service": service, "limit": limit, "raw": "true", **window, **tags})
+
+
+def _names(answer: Any, key: str) -> list[str] | None:
+    return [str(name) for name in answer[key] or ()] if isinstance(answer, dict) and key in answer else None

@@ -1,0 +1,106 @@
+"""Options that several commands take."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from skillspec_otel.cli.output import progress
+from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.model.times import parse_duration_s
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_PROCESSES_BY_DEFAULT = 8
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if (value := parse_duration_s(text)) is None:
+        raise click.BadParameter("write it like 90s, 5m or 2h")
+    return value
+
+
+def _pairs(separators: str) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], dict[str, str]]:
+    def parse(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+        pairs = [re.split(f"[{separators}]", text, maxsplit=1) for text in texts]
+        if any(len(pair) < 2 for pair in pairs):
+            raise click.BadParameter(f"write it as {parameter.metavar}")  # not quoted: it may be a credential
+        return {name.strip(): value.strip() for name, value in pairs}
+
+    return parse
+
+
+def _workers(_: click.Context, __: click.Parameter, count: int | None) -> Workers:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return Workers(count or min(cores, _MOST_PROCESSES_BY_DEFAULT), progress)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+jobs = click.option(
+    "--jobs",
+    "workers",
+    type=click.IntRange(1),
+    metavar="N",
+    callback=_workers,
+    help="Processes to use.  [default: one a core]",
+)
+destination = _together(
+    click.option("--to", metavar="FILE", help="Write OTLP JSON lines to FILE (- for standard output)."),
+    click.option(
+        "--endpoint", metavar="URL", help="OTLP base URL.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or localhost:4318]"
+    ),
+    click.option(
+        "--protocol",
+        type=click.Choice(["http/protobuf", "http/json", "grpc"]),
+        help="[default: OTEL_EXPORTER_OTLP_PROTOCOL, or http/protobuf]",
+    ),
+)
+access = _together(
+    click.option(
+        "--header",
+        "headers",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_pairs("=:"),
+        help="Header for the query API.",
+    ),
+    click.option("--token", envvar="SKILLSPEC_OTEL_TOKEN", show_envvar=True, help="Bearer token for the query API."),
+    click.option("--user", envvar="SKILLSPEC_OTEL_USER", show_envvar=True, metavar="USER:PASSWORD", help="Basic auth."),
+    click.option("--tenant", metavar="ID", help="Tempo tenant (X-Scope-OrgID)."),
+    click.option("--ca-cert", metavar="FILE", help="Private CA of the query API, in PEM."),
+)
+
+
+def wait(help: str) -> Callable[[F], F]:
+    return click.option("--wait", is_flag=False, flag_value="60s", metavar="[TIME]", callback=seconds, help=help)
+
+
+telemetry = _together(
+    click.option("--from", "from_url", metavar="URL", help="Pull from Jaeger, Tempo or Zipkin."),
+    click.option("--run", multiple=True, metavar="ID", help="This run. Repeatable."),
+    click.option("--trace", multiple=True, metavar="ID", help="The runs in this trace. Repeatable."),
+    click.option("--since", metavar="TIME", help="Runs active since then: 2h, 7d or an ISO time (UTC by default)."),
+    click.option("--until", metavar="TIME", help="Runs begun by then."),
+    click.option("--service", metavar="NAME", help="Runs of this service."),
+    click.option("--skill", metavar="ID", help="Runs of this skill."),
+    click.option(
+        "--where", multiple=True, metavar="KEY=VALUE", callback=_pairs("="), help="Runs with this resource attribute."
+    ),
+    wait("Ask again until the runs are whole, for this long.  [alone: 60s]"),
+    access,
+)

@@ -1,0 +1,65 @@
+"""What the dialects' readers share."""
+
+from __future__ import annotations
+
+import binascii
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from skillspec_otel.model.spans import MAX_REQUEST_BYTES, Attributes, Batch, Span
+
+Wanted = Callable[[bytes], object]
+"""Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
+
+_HEX = re.compile(r"(?:0x)?([0-9a-fA-F]*)")
+_skim_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def hex_id(value: Any, digits: int) -> str:
+    """An id from hex in either case, with or without its leading zeros, or from base64."""
+    text = str(value or "")
+    if found := _HEX.fullmatch(text):
+        return found[1].lower().zfill(digits) if found[1].strip("0") else ""
+    try:
+        return binascii.a2b_base64(text.replace("-", "+").replace("_", "/") + "==").hex().zfill(digits)
+    except ValueError:
+        return ""
+
+
+def rows_of(document: bytes) -> Iterator[bytes]:
+    """The document, or what its arrays hold."""
+    if document.startswith(b"["):
+        for row in _skim_array(document):
+            yield from rows_of(bytes(row))
+    else:
+        yield document
+
+
+def read_rows(document: bytes, wanted: Wanted, batch: Batch, convert: Callable[[bytes], Span]) -> None:
+    """Read a dialect in which each JSON object is one span."""
+    for row in rows_of(document):
+        batch.seen += 1
+        if wanted(row):
+            batch.spans.append(convert(row))
+
+
+def by_resource(spans: list[Span]) -> Iterator[tuple[Attributes, Iterator[Span]]]:
+    return groupby(spans, key=lambda span: span.resource)
+
+
+def requests(spans: list[Span], encode: Callable[[list[Span]], bytes]) -> Iterator[tuple[list[Span], bytes]]:
+    """The spans in as few requests of at most 3 MiB as halving finds."""
+    body = encode(spans)
+    if len(body) <= MAX_REQUEST_BYTES or len(spans) == 1:
+        yield spans, body
+    else:
+        for half in halves(spans):
+            yield from requests(half, encode)
+
+
+def halves(spans: list[Span]) -> tuple[list[Span], list[Span]]:
+    return spans[: len(spans) // 2], spans[len(spans) // 2 :]

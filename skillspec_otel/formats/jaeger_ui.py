@@ -1,0 +1,97 @@
+"""Jaeger's own JSON: its `/api/traces` replies, and what its web page downloads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Raw, Struct, field, json
+
+from skillspec_otel.formats.common import Wanted, hex_id
+from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
+
+
+class _Tag(Struct, gc=False):
+    key: str
+    value: Any = None
+
+
+class _Log(Struct, gc=False):
+    timestamp: int = 0
+    fields: list[_Tag] | None = None
+
+
+class _Process(Struct, rename="camel"):
+    service_name: str = ""
+    tags: list[_Tag] | None = None
+
+
+class _Reference(Struct):
+    kind: str = field(name="refType", default="")
+    span_id: str = field(name="spanID", default="")
+
+
+class _Span(Struct, rename="camel"):
+    trace_id: str = field(name="traceID")
+    span_id: str = field(name="spanID")
+    process_id: str = field(name="processID", default="")
+    operation_name: str = ""
+    start_time: int = 0
+    duration: int = 0
+    references: list[_Reference] | None = None
+    tags: list[_Tag] | None = None
+    logs: list[_Log] | None = None
+    process: _Process | None = None
+
+
+class _Trace(Struct):
+    """A trace, or the envelope around several."""
+
+    spans: list[Raw] | None = None
+    processes: dict[str, _Process] | None = None
+    data: list[_Trace] | None = None
+
+
+_decode_document = json.Decoder(_Trace | list[_Trace]).decode
+_decode_span = json.Decoder(_Span, strict=False).decode
+
+
+def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
+    decoded = _decode_document(document)
+    for envelope in decoded if isinstance(decoded, list) else [decoded]:
+        for trace in envelope.data or [envelope]:
+            resources = {name: _resource(process) for name, process in (trace.processes or {}).items()}
+            batch.seen += len(trace.spans or ())
+            batch.spans += [
+                _span(_decode_span(text), resources) for text in map(bytes, trace.spans or ()) if wanted(text)
+            ]
+
+
+def _attributes(tags: list[_Tag] | None) -> Attributes:
+    return {tag.key: tag.value for tag in tags or ()}
+
+
+def _resource(process: _Process) -> Attributes:
+    return {"service.name": process.service_name} | _attributes(process.tags)
+
+
+def _event(log: _Log) -> SpanEvent:
+    attributes = _attributes(log.fields)
+    return SpanEvent(str(attributes.pop("event", "")), log.timestamp * 1000, attributes)
+
+
+def _span(span: _Span, resources: dict[str, Attributes]) -> Span:
+    attributes = _attributes(span.tags)
+    parent = next((reference.span_id for reference in span.references or () if reference.kind == "CHILD_OF"), "")
+    return Span(
+        span.operation_name,
+        span.start_time * 1000,
+        (span.start_time + span.duration) * 1000,
+        attributes,
+        [_event(log) for log in span.logs or ()],
+        hex_id(span.trace_id, 32),
+        hex_id(span.span_id, 16),
+        hex_id(parent, 16),
+        _resource(span.process) if span.process else resources.get(span.process_id, {}),
+        str(attributes.get("otel.status_description", "")) if attributes.get("error") is True else None,
+        is_client=attributes.get("span.kind") == "client",
+    )

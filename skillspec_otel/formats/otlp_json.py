@@ -1,0 +1,170 @@
+"""Reads OTLP JSON, and its relatives: Jaeger's v3 API, Tempo's two APIs and Grafana's download.
+
+Protobuf's own `json_format` would be wrong here, since it takes hex ids for base64.
+"""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw, Struct, json
+
+from skillspec_otel.formats.common import Wanted, hex_id
+from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
+
+_ERROR = (2, "2", "STATUS_CODE_ERROR")
+_CLIENT = (3, "3", "SPAN_KIND_CLIENT")
+
+
+class _Message(Struct, rename="camel", gc=False):
+    pass
+
+
+class _Value(_Message):
+    """Not checked here: a damaged value must cost its own run, not the whole line."""
+
+    string_value: Any = None
+    int_value: Any = None
+    bool_value: Any = None
+    double_value: Any = None
+    array_value: Any = None
+    kvlist_value: Any = None
+    bytes_value: Any = None
+
+
+class _Pair(_Message):
+    key: str = ""
+    value: _Value | None = None
+
+
+class _Event(_Message):
+    name: Any = ""
+    time_unix_nano: Any = 0
+    attributes: list[_Pair] | None = None
+    dropped_attributes_count: int | None = None
+
+
+class _Span(_Message):
+    trace_id: Any = ""
+    span_id: Any = ""
+    parent_span_id: Any = ""
+    name: Any = ""
+    kind: Any = 0
+    status: Any = None
+    start_time_unix_nano: Any = 0
+    end_time_unix_nano: Any = 0
+    attributes: list[_Pair] | None = None
+    events: list[_Event] | None = None
+    dropped_attributes_count: int | None = None
+    dropped_events_count: int | None = None
+
+
+class _Resource(_Message):
+    attributes: list[_Pair] | None = None
+
+
+class _Scope(_Message):
+    spans: list[Raw] | None = None
+
+
+class _Group(_Message):
+    resource: Raw = Raw(b"{}")
+    scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None
+
+
+class _Document(_Message):
+    resource_spans: list[_Group] | None = None
+    batches: list[_Group] | None = None
+    result: _Document | None = None
+    trace: _Document | None = None
+
+
+_decode_document = json.Decoder(_Document | list[_Document]).decode
+_decode_resource = json.Decoder(_Resource | None).decode
+_decode_span = json.Decoder(_Span, strict=False).decode
+
+
+def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
+    decoded = _decode_document(document)
+    any_wanted = wanted(document)
+    for envelope in decoded if isinstance(decoded, list) else [decoded]:
+        body = envelope.result or envelope.trace or envelope
+        for group in body.resource_spans or body.batches or ():
+            scopes = group.scope_spans or group.instrumentation_library_spans or ()
+            texts = [text for scope in scopes for text in scope.spans or ()]
+            batch.seen += len(texts)
+            if any_wanted and (texts := list(filter(wanted, map(bytes, texts)))):
+                resource = _attributes((_decode_resource(group.resource) or _Resource()).attributes)
+                batch.spans += [_span(_decode_span(text), resource) for text in texts]
+
+
+def read_snake_case(document: bytes, wanted: Wanted, batch: Batch) -> None:
+    # A quoted name before a colon can only be one of OTLP's own keys: users' keys are values here.
+    colon = found[1] if (found := re.search(rb'"resource_\w+"(\s*:)', document)) else b":"
+    messages = (_Value, _Span, _Event, _Group, _Document)
+    names = {pair for m in messages for pair in zip(m.__struct_fields__, m.__struct_encode_fields__, strict=True)}
+    for snake, camel in names:
+        if snake != camel:
+            document = document.replace(b'"%b"%b' % (snake.encode(), colon), b'"%b":' % camel.encode())
+    read(document, wanted, batch)
+
+
+def _span(span: _Span, resource: Attributes) -> Span:
+    status = span.status if type(span.status) is dict else {}
+    events = span.events or ()
+    dropped = [span.dropped_attributes_count, span.dropped_events_count, *(e.dropped_attributes_count for e in events)]
+    return Span(
+        str(span.name or ""),
+        _integer(span.start_time_unix_nano),
+        _integer(span.end_time_unix_nano),
+        _attributes(span.attributes),
+        [
+            SpanEvent(str(event.name or ""), _integer(event.time_unix_nano), _attributes(event.attributes))
+            for event in events
+        ],
+        hex_id(span.trace_id, 32),
+        hex_id(span.span_id, 16),
+        hex_id(span.parent_span_id, 16),
+        resource,
+        str(status.get("message", "")) if status.get("code") in _ERROR else None,
+        is_client=span.kind in _CLIENT,
+        dropped=sum(filter(None, dropped)),
+    )
+
+
+def _integer(value: Any) -> int:
+    try:
+        return int(value)
+    except (TypeError, ValueError):
+        return 0
+
+
+def _attributes(pairs: list[_Pair] | None) -> Attributes:
+    return {pair.key: (value := pair.value) and (value.string_value or _value(value)) for pair in pairs or ()}
+
+
+def _value(value: _Value) -> Any:
+    if (number := value.int_value) is not None:
+        try:
+            return int(number)
+        except (TypeError, ValueError):
+            return number
+    if value.bool_value is not None:
+        return value.bool_value
+    kinds = ("string", "double", "array", "kvlist", "bytes")
+    return _nested({kind: found for kind in kinds if (found := getattr(value, f"{kind}_value")) is not None})
+
+
+def _nested(value: Any) -> Any:
+    """A value that is still plain JSON, such as `{"stringValue": "a"}`."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        for kind, content in value.items():
+            if kind.startswith("array"):
+                return [_nested(item) for item in content.get("values") or ()]
+            if kind.startswith("kvlist"):
+                return {pair["key"]: _nested(pair.get("value")) for pair in content.get("values") or ()}
+            return float(content) if kind.startswith("double") else int(content) if kind.startswith("int") else content
+    return None

@@ -1,0 +1,129 @@
+"""OTLP protobuf, which is also what Tempo answers in when asked to."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from skillspec_otel.formats.common import Wanted, by_resource
+from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Batch, Span, SpanEvent
+
+_TRACE_ID_BYTES = 16
+
+
+def read(message: bytes, wanted: Wanted, batch: Batch) -> None:
+    """Raises ValueError unless the message is OTLP. Logs and metrics, which can share a file, hold no spans."""
+    for unwrap in bytes, _tempo_v2_trace:
+        with suppress(DecodeError):
+            groups = trace_pb2.TracesData.FromString(unwrap(message)).resource_spans
+            if any(len(s.trace_id) == _TRACE_ID_BYTES for g in groups for scope in g.scope_spans for s in scope.spans):
+                any_wanted = wanted(message)
+                for group in groups:
+                    spans = [span for scope in group.scope_spans for span in scope.spans]
+                    batch.seen += len(spans)
+                    if any_wanted and (spans := [span for span in spans if wanted(span.SerializeToString())]):
+                        resource = _attributes(group.resource.attributes)
+                        batch.spans += [_span(span, resource) for span in spans]
+                return
+    _check_other_signal(message)
+
+
+def _tempo_v2_trace(message: bytes) -> bytes:
+    from google.protobuf.wrappers_pb2 import BytesValue  # any message whose first field is bytes
+
+    return BytesValue.FromString(message).value
+
+
+def _check_other_signal(message: bytes) -> None:
+    from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+    from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+
+    for signal in LogsData, MetricsData:
+        with suppress(DecodeError):
+            signal.FromString(message)
+            return
+    raise ValueError("not OTLP protobuf")
+
+
+def _span(span: trace_pb2.Span, resource: Attributes) -> Span:
+    events = list(span.events)
+    return Span(
+        span.name,
+        span.start_time_unix_nano,
+        span.end_time_unix_nano,
+        _attributes(span.attributes),
+        [SpanEvent(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in events],
+        span.trace_id.hex(),
+        span.span_id.hex(),
+        span.parent_span_id.hex(),
+        resource,
+        span.status.message if span.status.code == trace_pb2.Status.STATUS_CODE_ERROR else None,
+        is_client=span.kind == trace_pb2.Span.SPAN_KIND_CLIENT,
+        dropped=span.dropped_attributes_count
+        + span.dropped_events_count
+        + sum(e.dropped_attributes_count for e in events),
+    )
+
+
+def _attributes(pairs: Any) -> Attributes:
+    return {pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs[:]}
+
+
+def _value(value: Any) -> Any:
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return [_value(item) for item in value.array_value.values]
+    if kind == "kvlist_value":
+        return _attributes(value.kvlist_value.values)
+    return kind and getattr(value, kind)
+
+
+def encode(spans: list[Span]) -> bytes:
+    """One export request. Filling messages in place takes half the time of building and copying them."""
+    request = trace_pb2.TracesData()  # on the wire, the same as ExportTraceServiceRequest
+    for resource, group in by_resource(spans):
+        resource_spans = request.resource_spans.add()
+        _fill(resource_spans.resource.attributes, resource)
+        scope_spans = resource_spans.scope_spans.add()
+        scope_spans.scope.name = SCOPE_NAME
+        for span in group:
+            message = scope_spans.spans.add(
+                trace_id=bytes.fromhex(span.trace_id),
+                span_id=bytes.fromhex(span.span_id),
+                parent_span_id=bytes.fromhex(span.parent_id),
+                name=span.name,
+                kind=trace_pb2.Span.SPAN_KIND_INTERNAL,
+                start_time_unix_nano=span.start_ns,
+                end_time_unix_nano=span.end_ns,
+            )
+            _fill(message.attributes, span.attributes)
+            add_event = message.events.add
+            for event in span.events:
+                _fill(add_event(name=event.name, time_unix_nano=event.time_ns).attributes, event.attributes)
+            for trace_id, span_id in span.links:
+                message.links.add(trace_id=bytes.fromhex(trace_id), span_id=bytes.fromhex(span_id))
+            if span.error is not None:
+                message.status.code, message.status.message = trace_pb2.Status.STATUS_CODE_ERROR, span.error
+    return request.SerializeToString()
+
+
+def _fill(pairs: Any, attributes: Attributes) -> None:
+    add = pairs.add
+    for key, value in attributes.items():
+        kind = type(value)
+        if kind is str:
+            add(key=key).value.string_value = value
+        elif kind is int:
+            add(key=key).value.int_value = value
+        elif kind is bool:
+            add(key=key).value.bool_value = value
+        elif kind is float:
+            add(key=key).value.double_value = value
+        else:
+            array = add(key=key).value.array_value
+            array.SetInParent()
+            for item in value:
+                array.values.add(string_value=item)

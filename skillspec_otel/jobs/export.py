@@ -1,0 +1,180 @@
+"""`export`: runs to a file or a backend. It keeps no state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from shutil import copyfileobj
+
+from msgspec import Struct
+
+from skillspec_otel.backends.send import open_sender
+from skillspec_otel.backends.settings import SendSettings
+from skillspec_otel.jobs.scratch import Scratch
+from skillspec_otel.jobs.shipment import ExportOptions, Shipment
+from skillspec_otel.jobs.sinks import LineSink, Sink, replacing
+from skillspec_otel.jobs.workers import Workers, in_batches
+from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, RejectedError, file_errors
+from skillspec_otel.model.results import Report, RunResult
+from skillspec_otel.model.run import Seal
+from skillspec_otel.model.spans import Span
+from skillspec_otel.model.text import counted
+from skillspec_otel.runs.discover import Location, find_runs, last_written_ns
+from skillspec_otel.runs.names import RUN_SIGNS
+
+_RUNS_A_TASK = 50
+_RECORDS_A_REQUEST = 2500  # about 1 MB of JSON
+
+
+class Exported(Struct):
+    report: Report
+    seals: dict[tuple[str, str], Seal]
+    """By run id and key: what `--verify` must find."""
+
+
+class Outbox:
+    """Gathers spans into requests, and remembers whose spans a failed one held."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.failures: dict[int, BackendError] = {}
+        self._sink = sink
+        self._spans: list[Span] = []
+        self._owners: set[int] = set()
+        self._weight = 0
+
+    def add(self, owner: int, spans: Iterable[Span]) -> None:
+        for span in spans:
+            self._spans.append(span)
+            self._owners.add(owner)
+            self._weight += len(span.events) + len(span.attributes) // 4
+            if self._weight >= _RECORDS_A_REQUEST:
+                self.flush()
+
+    def flush(self) -> None:
+        spans, owners, self._spans, self._owners, self._weight = self._spans, self._owners, [], set(), 0
+        try:
+            if spans:
+                self._sink.send(spans)
+        except BackendError as error:
+            self.failures |= dict.fromkeys(owners, error)
+
+
+def export(
+    paths: Sequence[str], to: str | SendSettings, options: ExportOptions, workers: Workers, since_ns: int | None = None
+) -> Exported:
+    done = Exported(Report(), {})
+    with Scratch() as scratch:
+        locations = _locate(paths, since_ns, done.report, scratch)
+        if isinstance(to, str):
+            _check_not_an_input(to, locations)
+            shares = _to_file(locations, to, options, workers, scratch)
+        else:
+            shares = _to_backend(locations, to, options, workers)
+        for share in shares:
+            done.report.add(share.report)
+            done.seals |= share.seals
+            workers.progress(f"Exported {len(done.report.runs):,} of {counted(len(locations), 'run')}")
+    done.report.errors = list({str(error): error for error in done.report.errors}.values())
+    return done
+
+
+def _locate(paths: Sequence[str], since_ns: int | None, report: Report, scratch: Scratch) -> list[Location]:
+    found = list(find_runs(scratch.regular_file(path) for path in paths))
+    report.errors += [error for error in found if isinstance(error, InputError)]
+    locations = [location for location in found if isinstance(location, Location)]
+    recent = [location for location in locations if since_ns is None or last_written_ns(location) >= since_ns]
+    if locations and not recent:
+        problem = f"none of its {counted(len(locations), 'run')} was written to in that time"
+        report.errors.append(NotFoundError(", ".join(paths), problem, "Widen --since"))
+    elif not recent and not report.errors:
+        advice = "Give a run directory (one with events/), a folder of them, or an RSI .jsonl file"
+        report.errors.append(NotFoundError(", ".join(paths), "no runs found", advice))
+    return recent
+
+
+def _check_not_an_input(path: str, locations: list[Location]) -> None:
+    if os.path.isfile(path) and (
+        os.path.basename(path) in RUN_SIGNS or any(at.ranges and os.path.samefile(at.path, path) for at in locations)
+    ):
+        raise InputError(path, "writing spans here would destroy a run's own records", "Choose another file for --to")
+
+
+def _to_file(
+    locations: list[Location], path: str, options: ExportOptions, workers: Workers, scratch: Scratch
+) -> Iterator[Exported]:
+    with replacing(path) as file:
+        if workers.processes == 1 or len(locations) <= 2 * _RUNS_A_TASK:
+            yield from (_ship(some, LineSink(file, path), options) for some in in_batches(locations, _RUNS_A_TASK))
+            return
+        # Each task fills a file of its own, so that the output is the same however the work was shared.
+        for share, part in workers.map(
+            partial(_ship_to_part, scratch.path, options), in_batches(locations, _RUNS_A_TASK)
+        ):
+            with open(part, "rb") as lines:
+                copyfileobj(lines, file, 2**20)
+            os.unlink(part)
+            yield share
+
+
+def _ship_to_part(folder: str, options: ExportOptions, locations: list[Location]) -> tuple[Exported, str]:
+    part = os.path.join(folder, os.urandom(8).hex())
+    with file_errors(part, "write"), open(part, "xb") as file:
+        return _ship(locations, LineSink(file, part), options), part
+
+
+def _to_backend(
+    locations: list[Location], settings: SendSettings, options: ExportOptions, workers: Workers
+) -> Iterator[Exported]:
+    outage: list[BackendError] = []
+    # Once the backend is down, the runs that are left are only named.
+    tasks = ((some, outage[:1]) for some in in_batches(locations, _RUNS_A_TASK))
+    for share in workers.map(partial(_ship_to_backend, settings, options), tasks):
+        outage += [e for e in share.report.errors if isinstance(e, BackendError) and not isinstance(e, RejectedError)]
+        yield share
+
+
+def _ship_to_backend(
+    settings: SendSettings, options: ExportOptions, task: tuple[list[Location], list[BackendError]]
+) -> Exported:
+    locations, outage = task
+    if outage:
+        return Exported(Report(runs=[_failed(location, outage[0]) for location in locations]), {})
+    with closing(open_sender(settings)) as sender:
+        return _ship(locations, sender, options)
+
+
+def _ship(locations: list[Location], sink: Sink, options: ExportOptions) -> Exported:
+    done = Exported(Report(), {})
+    outbox = Outbox(sink)
+    for number, location in enumerate(locations):
+        for spans in _spans_of(location, options, done):
+            outbox.add(number, spans)
+    outbox.flush()
+    for number, error in outbox.failures.items():
+        result = done.report.runs[number]
+        result.status, result.problems = "failed", [*result.problems, error.problem]
+        done.seals.pop((result.run_id, result.key), None)
+        done.report.errors.append(error)
+    return done
+
+
+def _spans_of(location: Location, options: ExportOptions, done: Exported) -> Iterator[list[Span]]:
+    """The run's spans, the seal last. Its result is added to `done`."""
+    try:
+        shipment = Shipment(location, options)
+        yield from shipment.spans()
+        seal = shipment.seal()
+        yield [*shipment.late_spans(), shipment.tree.seal(seal)]
+    except (InputError, NotFoundError) as error:
+        done.report.runs.append(_failed(location, error))
+        done.report.errors.append(error)
+    else:
+        done.report.runs.append(result := shipment.result(seal))
+        done.seals[result.run_id, result.key] = seal
+
+
+def _failed(location: Location, error: InputError | NotFoundError | BackendError) -> RunResult:
+    name = location.trace_id or os.path.basename(os.path.abspath(location.path))
+    return RunResult(run_id=name, status="failed", path=location.path, problems=[error.problem])

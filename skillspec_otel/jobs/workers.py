@@ -1,0 +1,76 @@
+"""Spreads work over processes, in order and with little in flight. Only the command line asks for more than one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
+
+from skillspec_otel.model.errors import InputError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_FEWEST_TASKS_WORTH_A_POOL = 4
+
+
+class Workers(Struct, frozen=True):
+    processes: int = 1
+    progress: Callable[[str], None] = lambda text: None
+    """Told how far the job is."""
+
+    def map(self, work: Callable[[A], B], tasks: Iterable[A]) -> Iterator[B]:
+        tasks = iter(tasks)
+        first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 else 0))
+        if len(first) < _FEWEST_TASKS_WORTH_A_POOL:
+            return map(work, chain(first, tasks))
+        return _in_processes(work, chain(first, tasks), self.processes)
+
+
+def in_batches(items: Iterable[A], size: int) -> Iterator[list[A]]:
+    items = iter(items)
+    while batch := list(islice(items, size)):
+        yield batch
+
+
+def _in_processes(work: Callable[[A], B], tasks: Iterator[A], processes: int) -> Iterator[B]:
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(processes, context, initializer=_live_only_with_parent)
+    running: deque[Future[B]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool.submit(work, task))
+            if len(running) > 2 * processes:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    except BrokenProcessPool:
+        raise InputError("a worker process", "it was killed, perhaps for want of memory", "Try --jobs 1") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _live_only_with_parent() -> None:
+    """A worker that outlived a killed parent would wait for ever, holding its locks."""
+    import multiprocessing
+    import signal
+    import threading
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,167 @@
+"""Reads a run for export: checked, in segments, and again from where it stopped as the run grows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from typing import Any, BinaryIO
+
+from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, Segment, Stream, event_record, fields_of, parse_json
+from skillspec_otel.model.run import Ending, Marks
+from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS
+from skillspec_otel.runs.checks import check_encoding, check_limits, checked_json
+from skillspec_otel.runs.discover import Location
+from skillspec_otel.runs.files import Entries, list_events, list_folder, open_file, read_small_file
+from skillspec_otel.runs.lines import LineReader
+from skillspec_otel.runs.names import ALIGNMENT, FILES, LATE, SUMMARY, check_run_id
+from skillspec_otel.runs.receipt import read_receipt
+
+# An RSI item finds its parent's span only in the same block or an earlier one, so those blocks are larger.
+_BLOCK_BYTES: dict[Stream, int] = {LEDGER: 2**20, RSI: 2**23}
+
+
+class RunReader:
+    def __init__(self, location: Location) -> None:
+        self.path = location.path
+        self._location = location
+        self._event_count = 0
+        self._last_kind: Any = None
+        self._lines: dict[Stream, LineReader] = {}
+        with file_errors(self.path, "read"):
+            self.entries: Entries = {} if location.ranges else list_folder(self.path)
+            self.receipt = read_receipt(self.entries)
+        self.notes: list[str] = []
+        """Why the run is not closed."""
+
+    def run_id(self, first: Segment) -> str:
+        """The run's id, given its first segment. A directory may have been renamed, so its name comes last."""
+        named = self.receipt.run_id if self.receipt else self._location.trace_id
+        if self.receipt or self._location.ranges:
+            return check_run_id(named, self.path)
+        for stream, field in (DECISION, "run_id"), (RSI, "trace_id"), (LEDGER, "run_id"):
+            if first.get(stream) and type(named := fields_of(stream, first[stream][0]).get(field)) is str:
+                return check_run_id(named, os.path.join(self.path, FILES[stream]))
+        return check_run_id(os.path.basename(os.path.abspath(self.path)), self.path)
+
+    def modified_ns(self) -> int:
+        """A time for records that give none."""
+        with file_errors(self.path, "read"):
+            return min(max(os.stat(self.path).st_mtime_ns, EARLIEST_NS), LATEST_NS)
+
+    def refresh(self) -> None:
+        with file_errors(self.path, "read"):
+            self.entries = list_folder(self.path)
+
+    def segments(self) -> Iterator[tuple[Segment, Ending | None]]:
+        """What is new since the last call. The last segment, which may be empty, comes with the run's ending."""
+        self.notes = []
+        with file_errors(self.path, "read"):
+            ending = Ending({})
+            segment: Segment = {DECISION: self._new_events(ending)} if FILES[DECISION] in self.entries else {}
+            for stream in LEDGER, RSI:
+                for records in self._new_lines(stream, ending):
+                    if stream in segment:
+                        yield segment, None
+                        segment = {}
+                    segment[stream] = records
+        ending.closed = not self.notes
+        yield segment, ending
+
+    def marks(self) -> Marks:
+        """What the receipt says, and whether the aligner last judged this run by a ledger that does not travel."""
+        marks = self.receipt.marks if self.receipt else Marks()
+        with file_errors(self.path, "read"):
+            return marks | Marks(withheld=frozenset(["another_ledger"])) if other_ledgers(self.entries) else marks
+
+    def late_scores(self) -> list[bytes]:
+        if LATE not in self.entries:
+            return []
+        reader = LineReader(self.entries[LATE].path, _BLOCK_BYTES[RSI])
+        with file_errors(reader.path, "read"), open_file(self.entries[LATE]) as file:
+            return [record.strip() for records in reader.read(file) for record in records]
+
+    def _new_events(self, ending: Ending) -> list[bytes]:
+        files, unfinished = list_events(self.entries[FILES[DECISION]])
+        records = []
+        for entry in files[self._event_count :]:
+            content = read_small_file(entry)
+            self._last_kind = _checked_event(entry, content, self._event_count + len(records) + 1).get("event")
+            records.append(event_record(entry.name, content))
+        self._event_count += len(records)
+        if self._event_count:
+            ending.tails[DECISION] = ""
+        ending.half_written_bytes += unfinished
+        # SkillSpec writes the summary last. A spec can leave the outcome unrecorded, and a harness the summary.
+        if unfinished or not (self._last_kind == "outcome_recorded" or self._is_summed_up() or self._was_imported()):
+            self.notes.append("The decision is half written: it has neither an outcome nor a summary.json to match.")
+        return records
+
+    def _was_imported(self) -> bool:
+        return self.receipt is not None and self.receipt.written_by == "import"
+
+    def _is_summed_up(self) -> bool:
+        with suppress(LookupError, ValueError, TypeError, RecursionError):
+            return bool(parse_json(read_small_file(self.entries[SUMMARY]))["event_count"] <= self._event_count)
+        return False
+
+    def _new_lines(self, stream: Stream, ending: Ending) -> Iterator[list[bytes]]:
+        if stream == RSI and self._location.ranges:
+            path, file = self.path, _joined(self.path, self._location.ranges)
+        elif entry := self.entries.get(FILES[stream]):
+            path, file = entry.path, open_file(entry)
+        else:
+            return
+        reader = self._lines.setdefault(stream, LineReader(path, _BLOCK_BYTES[stream]))
+        with file:
+            yield from reader.read(file)
+        ending.tails[stream] = reader.tail
+        ending.half_written_bytes += reader.half_written_bytes
+        if reader.half_written_bytes:
+            self.notes.append(f"The last line of {path} is half written. Export again once it is whole.")
+
+
+def _joined(path: str, ranges: list[int]) -> BinaryIO:
+    with open(path, "rb", buffering=0) as file:
+        pairs = zip(ranges[::2], ranges[1::2], strict=True)
+        return BytesIO(b"".join(os.pread(file.fileno(), end - start, start) for start, end in pairs))
+
+
+def _checked_event(entry: os.DirEntry[str], content: bytes, seq: int) -> dict[str, Any]:
+    if not entry.name.isprintable():
+        raise InputError(entry.path, "its name is not printable text", "Rename it")
+    check_encoding(content[:4], entry.path)
+    check_limits(content, entry.path)
+    event = checked_json(content, entry.path)
+    if not isinstance(event, dict) or type(event.get("seq")) is not int:
+        raise InputError(entry.path, "it is not a decision event: it has no seq", "Move it out of events/")
+    if event["seq"] != seq:
+        problem = f"its seq is {event['seq']} where {seq} belongs, so an event is missing, repeated or out of order"
+        raise InputError(entry.path, problem, "Restore the run's own event files")
+    return event
+
+
+def other_ledgers(entries: Entries) -> list[str]:
+    """The ledgers in `alignment.json` besides the run's own."""
+    text = read_small_file(entries[ALIGNMENT]) if ALIGNMENT in entries else b""
+    if b'"execution_traces"' not in text:
+        return []
+    path = entries[ALIGNMENT].path
+    report = checked_json(text, path)
+    if not isinstance(report, dict) or not isinstance(ledgers := report.get("execution_traces"), list):
+        raise InputError(path, "it is not the aligner's report", "Delete it, or align the run again")
+    # The paths are as typed, perhaps in another directory or before the run was moved.
+    run_names = {os.path.basename(os.path.abspath(os.path.dirname(path))), _last_folder(report.get("decision_trace"))}
+    return [
+        str(ledger)
+        for ledger in ledgers
+        if os.path.basename(str(ledger)) != FILES[LEDGER]
+        or _last_folder(os.path.dirname(str(ledger))) not in run_names
+        or FILES[LEDGER] not in entries
+    ]
+
+
+def _last_folder(path: object) -> str:
+    return os.path.basename(os.path.normpath(str(path)))

@@ -1,0 +1,152 @@
+"""Records to spans, a segment at a time, under a running seal. `export`, `--follow` and the Recorder share it.
+
+The spans have no ids or parents yet: `tree` gives them those, or the host's tracer does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Segment, Stream, is_rsi_header
+from skillspec_otel.model.run import Ending, Extent, Marks, Seal, StreamSeal
+from skillspec_otel.model.spans import Attributes, Span, SpanEvent
+from skillspec_otel.model.times import time_of
+from skillspec_otel.wire import keys, labels
+from skillspec_otel.wire.mapping import flatten, raw_attributes, raw_pieces
+from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.seal import seal_attributes, seal_texts
+from skillspec_otel.wire.stamp import key_of, stamp
+from skillspec_otel.wire.values import clip
+
+# Chosen so that a span stays within 128 attributes and, as protobuf, 256 KiB.
+_MAX_LAYOUTS = 32
+_SPAN_BUDGET = keys.MAX_SPAN_BYTES * 3 // 8
+_ATTRIBUTE_COST = 40
+_RAW_PIECES_IN_PLACE = 24
+_RAW_PIECES_A_PART = 48
+
+_SPAN_NAMES = {DECISION: keys.DECISION_SPAN, LEDGER: keys.EXECUTION_SPAN}
+
+
+class Encoder:
+    def __init__(
+        self, run_id: str, policy: Policy, *, time_ns: int, key: str | None = None, span_events: bool = True
+    ) -> None:
+        """`time_ns` dates records until one gives a time. Without `span_events`, each record gets a span."""
+        self.masker = Masker(policy)
+        self.run_id = self.masker.text(run_id)
+        self.key = key or ""
+        self.time_ns = time_ns
+        self.counts = dict.fromkeys(STREAMS, 0)
+        self.extent: Extent = (0, 0)
+        self._span_events = span_events
+        self._digests = {stream: sha256() for stream in STREAMS}
+        self._header: Attributes = {}
+
+    def admit(self, segment: Segment, ending: Ending | None = None) -> Segment:
+        """Mask the records and bring them under the seal, without making spans."""
+        sent = {stream: self.masker.records(stream, segment[stream]) for stream in STREAMS if segment.get(stream)}
+        for stream, records in sent.items():
+            self.key = self.key or key_of(records[: 2 if stream == RSI else 1])
+            if stream == RSI and not self.counts[RSI]:
+                self._note_header(records[0])
+            self._digests[stream].update(b"".join(records))
+            self.counts[stream] += len(records)
+        self.key = self.key or key_of([self.run_id.encode()])
+        self.extent = (sum(self.counts.values()), ending.trailing if ending else 0)
+        return sent
+
+    def encode(self, segment: Segment, ending: Ending | None = None) -> list[Span]:
+        spans = []
+        for stream, records in self.admit(segment, ending).items():
+            first_seq = self.counts[stream] - len(records) + 1
+            if stream != RSI and self._span_events:
+                spans += self._event_spans(stream, first_seq, records)
+            else:
+                for seq, record in enumerate(records, first_seq):
+                    spans += self.record_spans(stream, seq, record)
+        return spans
+
+    def seal(self, ending: Ending, marks: Marks) -> Seal:
+        """The seal over everything so far. `marks` are those that the run had before it was masked."""
+        streams = {}
+        for stream, tail in ending.tails.items():
+            digest = self._digests[stream].copy()
+            digest.update(tail.encode())
+            streams[stream] = StreamSeal(self.counts[stream], digest.hexdigest(), tail)
+        return Seal(streams, ending.closed, (self.extent[0], ending.trailing), marks | self.masker.marks)
+
+    def seal_span(self, seal: Seal, time_ns: int) -> Span:
+        attributes = seal_attributes(seal)
+        attributes |= stamp(self.run_id, self.key, seal.extent, keys.SEAL_STREAM, 0, seal_texts(attributes))
+        return Span(keys.SEAL_SPAN, time_ns, time_ns, attributes)
+
+    def stamp(self, stream: str = "", first_seq: int = 0, texts: Iterable[bytes] = ()) -> Attributes:
+        return stamp(self.run_id, self.key, self.extent, stream, first_seq, texts)
+
+    def record_spans(self, stream: str, seq: int, record: bytes) -> list[Span]:
+        """A span that is the record, then the parts of its raw text that do not fit on it."""
+        shared = {keys.RUN_ID: self.run_id}
+        fields, attributes, layout = flatten(stream, seq, record, shared)
+        self.time_ns = time_of(fields) or self.time_ns
+        parts: list[Span] = []
+        if layout is None:
+            record = self._add_raw(stream, seq, record, attributes, parts)
+        else:
+            attributes[f"{keys.LAYOUTS}0"] = layout
+        attributes = {**self._header, **attributes} if stream == RSI else attributes
+        attributes |= shared
+        attributes |= self.stamp(stream, seq, (record,))
+        span = Span("", self.time_ns, self.time_ns, attributes)
+        if stream in _SPAN_NAMES:
+            labels.label_event_span(span)
+        else:
+            labels.label_item_span(span, fields)
+        return [span, *parts]
+
+    def _event_spans(self, stream: Stream, first_seq: int, records: list[bytes]) -> list[Span]:
+        spans: list[Span] = []
+        parts: list[Span] = []
+        shared = {keys.RUN_ID: self.run_id}
+        events: list[SpanEvent] = []
+        texts: list[bytes] = []
+        layouts: dict[str, int] = {}
+        size = 0
+        last_seq = first_seq + len(records) - 1
+        for seq, record in enumerate(records, first_seq):
+            fields, attributes, layout = flatten(stream, seq, record, shared)
+            if layout is None:
+                record = self._add_raw(stream, seq, record, attributes, parts)
+                size += len(record)
+            elif index := layouts.setdefault(layout, len(layouts)):
+                attributes[keys.LAYOUT] = index
+            self.time_ns = time_ns = time_of(fields) or self.time_ns
+            events.append(SpanEvent(clip(attributes.get(keys.EVENT) or "unknown"), time_ns, attributes))
+            texts.append(record)
+            size += len(record) + _ATTRIBUTE_COST * len(attributes)
+            if seq == last_seq or len(events) == keys.MAX_EVENTS or size > _SPAN_BUDGET or len(layouts) == _MAX_LAYOUTS:
+                span_attributes = shared | self.stamp(stream, seq - len(events) + 1, texts)
+                span_attributes |= {f"{keys.LAYOUTS}{index}": layout for layout, index in layouts.items()}
+                times = [event.time_ns for event in events]
+                spans.append(Span(_SPAN_NAMES[stream], min(times), max(times), span_attributes, events))
+                labels.label_events(spans[-1])
+                events, texts, layouts, size = [], [], {}, 0
+        return spans + parts
+
+    def _add_raw(self, stream: str, seq: int, record: bytes, attributes: Attributes, parts: list[Span]) -> bytes:
+        """Put the start of the record's text in `attributes` and return it; the rest goes to `parts`."""
+        pieces = raw_pieces(record)
+        attributes |= raw_attributes(pieces[:_RAW_PIECES_IN_PLACE])
+        for part, start in enumerate(range(_RAW_PIECES_IN_PLACE, len(pieces), _RAW_PIECES_A_PART), 1):
+            share = pieces[start : start + _RAW_PIECES_A_PART]
+            carried = self.stamp(stream, seq, [b"%d" % part, "".join(share).encode()])
+            carried |= {keys.SEQ: seq, keys.PART: part, **raw_attributes(share)}
+            parts.append(Span(keys.PART_SPAN, self.time_ns, self.time_ns, carried))
+            attributes[keys.PARTS] = part
+        return "".join(pieces[:_RAW_PIECES_IN_PLACE]).encode()
+
+    def _note_header(self, record: bytes) -> None:
+        fields, attributes, _ = flatten(RSI, 1, record, {})
+        if is_rsi_header(fields):
+            self._header = {key: value for key, value in attributes.items() if key.startswith(keys.RSI_PREFIX)}

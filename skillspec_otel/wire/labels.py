@@ -1,0 +1,82 @@
+"""What is on a span only for people and dashboards: names, error status, summaries and GenAI attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from skillspec_otel.model.records import BAD_NEWS, DECISION, Fields, is_rsi_header
+from skillspec_otel.model.spans import Attributes, Span
+from skillspec_otel.model.times import LATEST_NS
+from skillspec_otel.wire import keys
+from skillspec_otel.wire.values import clip
+
+_TOKEN_COUNTS = frozenset(source for sources in keys.GEN_AI_USAGE.values() for source in sources)
+
+
+def records_on(span: Span) -> Iterator[tuple[int, Attributes]]:
+    """The time and attributes of each record on a span that we made."""
+    if span.events:
+        return ((event.time_ns, event.attributes) for event in span.events)
+    return iter([(span.start_ns, span.attributes)])
+
+
+def label_events(span: Span) -> None:
+    """Label a span whose events are decision events or ledger rows."""
+    span.error = bad_news(event.name for event in span.events)
+    for event in span.events:
+        if not _TOKEN_COUNTS.isdisjoint(event.attributes):
+            _add_usage(span.attributes, event.attributes)
+
+
+def label_event_span(span: Span) -> None:
+    """Label a span that is itself one decision event or ledger row."""
+    span.name = clip(span.attributes.get(keys.EVENT) or "unknown")
+    span.error = bad_news([span.name])
+    _add_usage(span.attributes, span.attributes)
+
+
+def label_item_span(span: Span, fields: Fields) -> None:
+    attributes = span.attributes
+    kind = attributes.get(keys.KIND)
+    if kind == "evaluation":
+        span.name = keys.EVALUATION_SPAN
+        if keys.EVALUATION_NAME in attributes:
+            attributes[keys.GEN_AI_EVALUATION_NAME] = attributes[keys.EVALUATION_NAME]
+        if keys.EVALUATION_VALUE in attributes:
+            attributes[keys.GEN_AI_EVALUATION_VALUE] = float(attributes[keys.EVALUATION_VALUE])
+    else:
+        span.name = clip(kind) if kind else keys.RSI_HEADER_SPAN if is_rsi_header(fields) else "unknown"
+    duration_ms = fields.get("duration_ms")
+    if isinstance(duration_ms, int | float) and 0 < duration_ms < (LATEST_NS - span.start_ns) / 1e6:
+        span.end_ns += int(duration_ms * 1e6)
+    if type(error_type := fields.get("error_type")) is str:
+        span.error = clip(error_type)
+
+
+def bad_news(event_names: Iterable[object]) -> str | None:
+    return ", ".join(sorted(BAD_NEWS.intersection(event_names))) or None
+
+
+def decision_summary(spans: Iterable[Span]) -> Attributes:
+    """What the run's own span says of its decision."""
+    summary = {}
+    for span in spans:
+        if span.attributes.get(keys.STREAM) != DECISION:
+            continue
+        summary |= {key: span.attributes[key] for key in (keys.SKILL_ID, keys.FINGERPRINT) if key in span.attributes}
+        for _, record in records_on(span):
+            if record.get(keys.EVENT) in ("route_selected", "outcome_recorded"):
+                summary.pop(keys.RULE_ID, None)
+                outcome = (keys.ROUTE, keys.ROUTE_BASIS, keys.RULE_ID, keys.MATCHED_RULES)
+                summary |= {key: record[key] for key in outcome if key in record}
+    return summary
+
+
+def phase_span_name(phase: str) -> str:
+    return clip(f"{keys.PHASE_SPAN} {phase}")
+
+
+def _add_usage(totals: Attributes, row: Attributes) -> None:
+    for name, sources in keys.GEN_AI_USAGE.items():
+        if (tokens := next((row[source] for source in sources if source in row), None)) is not None:
+            totals[name] = totals.get(name, 0) + tokens
