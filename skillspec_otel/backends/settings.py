@@ -13,7 +13,6 @@ from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.spans import Attributes
 
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
-DEFAULT_SERVICE = "skillspec"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")

@@ -16,7 +16,6 @@ class _Row(Struct, rename="pascal"):
     span_id: str = ""
     parent_span_id: str = ""
     span_name: str = ""
-    span_kind: str = ""
     service_name: str = ""
     timestamp: str = ""
     duration: int = 0
@@ -70,5 +69,4 @@ def _span(text: bytes) -> Span:
         hex_id(row.parent_span_id, 16),
         {"service.name": row.service_name} | _dotted(row.resource_attributes),
         row.status_message if row.status_code.lower().endswith("error") else None,
-        is_client=row.span_kind.lower().endswith("client"),
     )

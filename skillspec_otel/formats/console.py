@@ -22,7 +22,6 @@ class _Resource(Struct):
 class _Span(Struct):
     context: Attributes
     name: str = ""
-    kind: str = ""
     parent_id: str | None = None
     start_time: str | None = None
     end_time: str | None = None
@@ -52,5 +51,4 @@ def _span(text: bytes) -> Span:
         hex_id(span.parent_id, 16),
         span.resource.attributes if span.resource else {},
         str(span.status.get("description", "")) if span.status.get("status_code") == "ERROR" else None,
-        is_client=span.kind == "SpanKind.CLIENT",
     )

@@ -111,7 +111,7 @@ def _read_documents(chunk: Chunk, text: bytes, wanted: Wanted, batch: Batch) -> 
         except (ValueError, RecursionError) as error:
             failures += _salvage(offset, document, error, wanted, batch)
     if not failures:
-        return
+        return None
     if not batch.seen and all(isinstance(error, _NotSpansError) for _, _, error in failures) and not chunk.offset:
         return _refuse_file(chunk, batch)
     offset, document, error = failures[-1]

@@ -93,5 +93,4 @@ def _span(span: _Span, resources: dict[str, Attributes]) -> Span:
         hex_id(parent, 16),
         _resource(span.process) if span.process else resources.get(span.process_id, {}),
         str(attributes.get("otel.status_description", "")) if attributes.get("error") is True else None,
-        is_client=attributes.get("span.kind") == "client",
     )

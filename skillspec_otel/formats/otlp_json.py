@@ -15,7 +15,6 @@ from skillspec_otel.formats.common import Wanted, hex_id
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
-_CLIENT = (3, "3", "SPAN_KIND_CLIENT")
 
 
 class _Message(Struct, rename="camel", gc=False):
@@ -51,7 +50,6 @@ class _Span(_Message):
     span_id: Any = ""
     parent_span_id: Any = ""
     name: Any = ""
-    kind: Any = 0
     status: Any = None
     start_time_unix_nano: Any = 0
     end_time_unix_nano: Any = 0
@@ -130,7 +128,6 @@ def _span(span: _Span, resource: Attributes) -> Span:
         hex_id(span.parent_span_id, 16),
         resource,
         str(status.get("message", "")) if status.get("code") in _ERROR else None,
-        is_client=span.kind in _CLIENT,
         dropped=sum(filter(None, dropped)),
     )
 

@@ -61,7 +61,6 @@ def _span(span: trace_pb2.Span, resource: Attributes) -> Span:
         span.parent_span_id.hex(),
         resource,
         span.status.message if span.status.code == trace_pb2.Status.STATUS_CODE_ERROR else None,
-        is_client=span.kind == trace_pb2.Span.SPAN_KIND_CLIENT,
         dropped=span.dropped_attributes_count
         + span.dropped_events_count
         + sum(e.dropped_attributes_count for e in events),

@@ -24,13 +24,13 @@ _MAX_RATIO = 400
 _ALWAYS_UNPACKED_BYTES = 128 * 2**20
 
 
-def chunks_of(paths: Iterable[str], new_file: NewFile) -> Iterator[Chunk | InputError | str]:
+def chunks_of(paths: Iterable[str], new_file: NewFile, *, is_guess: bool = False) -> Iterator[Chunk | InputError | str]:
     """Chunks, errors about what cannot be read, and notes."""
     for path in paths:
         if os.path.isdir(path):
             yield from _folder(path, new_file)
         else:
-            yield from _file(path, new_file, is_guess=False)
+            yield from _file(path, new_file, is_guess=is_guess)
 
 
 def _folder(top: str, new_file: NewFile) -> Iterator[Chunk | InputError | str]:
@@ -50,17 +50,17 @@ def _file(path: str, new_file: NewFile, *, is_guess: bool) -> Iterator[Chunk | I
         with file_errors(name, "read"):
             if path == "-" or not os.path.isfile(path):
                 path = copy_of_pipe(path, new_file)
-            if _start_of(path).startswith((_GZIP_MAGIC, ZSTD_MAGIC)):
+            if start_of(path).startswith((_GZIP_MAGIC, ZSTD_MAGIC)):
                 with open(path, "rb") as packed, new_file() as plain:
                     if not unpack(name, packed, plain):
                         yield f"{name} ends early, so it may still be being written. What is whole of it was read."
                     path = plain.name
-            yield from cut(name, _as_utf8(path, new_file), is_guess=is_guess)
+            yield from cut(name, as_utf8(path, new_file), is_guess=is_guess)
     except InputError as error:
         yield error
 
 
-def _start_of(path: str) -> bytes:
+def start_of(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read(4096)
 
@@ -71,8 +71,8 @@ def copy_of_pipe(path: str, new_file: NewFile) -> str:
         return copy.name
 
 
-def _as_utf8(path: str, new_file: NewFile) -> str:
-    start = _start_of(path)
+def as_utf8(path: str, new_file: NewFile) -> str:
+    start = start_of(path)
     if framing_of(start) != "json" or (encoding := json.detect_encoding(start)) == "utf-8":
         return path
     with open(path, encoding=encoding, errors="replace", newline="") as text, new_file() as copy:

@@ -23,7 +23,6 @@ class _Span(Struct, rename="camel"):
     id: str
     parent_id: str | None = None
     name: str | None = None
-    kind: str | None = None
     timestamp: int | None = None
     duration: int | None = None
     local_endpoint: Attributes | None = None
@@ -57,7 +56,6 @@ def _span(text: bytes) -> Span:
         hex_id(span.parent_id, 16),
         resource,
         str(tags["error"]) if "error" in tags else None,
-        is_client=span.kind == "CLIENT",
     )
 
 

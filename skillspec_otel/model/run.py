@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from skillspec_otel.model.records import Fields, Segment, Stream, fields_of
+from skillspec_otel.model.records import DECISION, Fields, Segment, Stream, fields_of
 from skillspec_otel.model.spans import Attributes
 
 Status = Literal["complete", "masked", "unsealed", "open", "incomplete"]
@@ -44,6 +44,20 @@ class Marks(Struct, frozen=True, omit_defaults=True):
         if self.masked or self.withheld:
             return "masked"
         return "unsealed" if self.unsealed else "complete"
+
+
+_PLAIN_WORDS = {
+    "decision.data.input": "the task text",
+    "decision.input_sha256": "the task's hash",
+    "unrecorded_evidence": "evidence that the Recorder could not record",
+    "unrecorded_item": "an item that the Recorder could not record",
+    "another_ledger": "a ledger that alignment.json names",
+}
+
+
+def in_plain_words(fields: Iterable[str]) -> str:
+    """Marks, as a person would say them."""
+    return ", ".join(_PLAIN_WORDS.get(field, field) for field in sorted(fields))
 
 
 class StreamSeal(Struct, frozen=True):
@@ -112,6 +126,9 @@ class Run(Struct, kw_only=True):
 
     def fields(self, stream: Stream) -> list[Fields]:
         return [fields_of(stream, record) for record in self.records.get(stream, ())]
+
+    def first_event(self) -> Fields:
+        return next((fields_of(DECISION, record) for record in self.records.get(DECISION, ())), {})
 
     def text(self, stream: Stream) -> bytes:
         """The file that holds the ledger or the RSI items."""

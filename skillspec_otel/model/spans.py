@@ -12,6 +12,7 @@ from skillspec_otel.model.errors import InputError
 Attributes = dict[str, Any]
 
 MAX_REQUEST_BYTES = 3 * 2**20
+DEFAULT_SERVICE = "skillspec"
 SCOPE_NAME = "skillspec-otel"
 
 
@@ -37,7 +38,6 @@ class Span(Struct, gc=False):
     """The status message, if the status is an error."""
     links: tuple[tuple[str, str], ...] = ()
     """Trace id and span id of each link. Written, never read."""
-    is_client: bool = False
     dropped: int = 0
     """How many events and attributes the sender admits that it dropped."""
 

@@ -38,14 +38,15 @@ def default_paths() -> tuple[str]:
     return (DEFAULT_FOLDER,)
 
 
-def find_runs(paths: Iterable[str]) -> Iterator[Location | InputError]:
+def find_runs(paths: Iterable[str], loose_files: list[str] | None = None) -> Iterator[Location | InputError]:
+    """Files in the folders that belong to no run are added to `loose_files`."""
     seen = set()
     for path in paths:
         try:
             with file_errors(path, "read"):
                 if (real := os.path.realpath(path, strict=True)) not in seen:
                     seen.add(real)
-                    yield from _search(path) if os.path.isdir(path) else rsi_traces(path)
+                    yield from _search(path, loose_files) if os.path.isdir(path) else rsi_traces(path)
         except InputError as error:
             yield error
 
@@ -68,7 +69,7 @@ def is_run(entries: Entries) -> bool:
     return entries["events"].is_dir() and any(map(_EVENT_FILE.match, os.listdir(entries["events"].path)))
 
 
-def _search(top: str) -> Iterator[Location | InputError]:
+def _search(top: str, loose_files: list[str] | None) -> Iterator[Location | InputError]:
     waiting = [top]
     while waiting:
         folder = waiting.pop()
@@ -88,6 +89,8 @@ def _search(top: str) -> Iterator[Location | InputError]:
         for name, entry in sorted(entries.items(), reverse=True):
             if entry.is_dir(follow_symlinks=False) and name not in _NEVER_SEARCHED:
                 waiting.append(entry.path)
+            elif loose_files is not None and entry.is_file(follow_symlinks=False):
+                loose_files.append(entry.path)
             elif entry.is_symlink() and _links_to_run_elsewhere(entry.path, top):
                 yield InputError(entry.path, "it is a symbolic link to a run", "Name it as a PATH of its own to use it")
 

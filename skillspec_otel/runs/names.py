@@ -23,6 +23,9 @@ ALIGNMENT: Final = "alignment.json"
 RECEIPT: Final = "otel-receipt.json"
 STAGING: Final = ".skillspec-otel-staging"
 
+SHORT_KEY: Final = 8
+"""How many digits of its key set a second run with the same id apart."""
+
 RUN_SIGNS: Final = frozenset([*FILES.values(), *PARTIAL_FILES.values()])
 
 _MAX_RUN_ID_BYTES = 1024

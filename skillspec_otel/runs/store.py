@@ -23,7 +23,6 @@ from skillspec_otel.runs.files import list_folder, write_new_file
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.receipt import Receipt, read_receipt, receipt_for
 
-_SHORT_KEY = 8
 _KEYED_FOLDER = re.compile(r"(.+)-[0-9a-f]{8}(?:[0-9a-f]{24})?")
 
 
@@ -83,7 +82,7 @@ class Store:
     def _places(self, run_id: str, key: str) -> list[str]:
         plain = os.path.join(self._out, names.folder_name(run_id))
         suffix = re.sub("[^0-9a-f]", "0", key[:32]).ljust(32, "0")  # a key, too, comes from telemetry
-        return [plain, f"{plain}-{suffix[:_SHORT_KEY]}", f"{plain}-{suffix}"]
+        return [plain, f"{plain}-{suffix[: names.SHORT_KEY]}", f"{plain}-{suffix}"]
 
     def _create(self, run: Run) -> str:
         for path in self._places(run.run_id, run.key):
@@ -157,26 +156,34 @@ def _holds(run: Run, earlier: Run) -> bool:
     return all(Counter(old) <= Counter(run.records.get(stream, ())) for stream, old in earlier.records.items())
 
 
-def _write(folder: str, run: Run) -> None:
+def record_files(run: Run) -> dict[str, bytes]:
+    """The files that hold the run's three streams, by their paths within it."""
     file_names = names.PARTIAL_FILES if run.could_mislead else names.FILES
     files = {file_names[stream]: run.text(stream) for stream in (LEDGER, RSI) if stream in run.records}
-    if events := [event_file(record) for record in run.records.get(DECISION, ())]:
-        os.mkdir(os.path.join(folder, file_names[DECISION]))
-        for name, content in events:
-            if not (names.is_event_file_name(name) and name.isprintable() and "/" not in name):
-                if run.status in WHOLE:
-                    raise InputError(
-                        f"run {run.run_id}", f"{name[:80]!r} is no event file's name", "Check its producer"
-                    )
-                continue
+    for name, content in map(event_file, run.records.get(DECISION, ())):
+        if names.is_event_file_name(name) and name.isprintable() and "/" not in name:
             files[f"{file_names[DECISION]}/{name}"] = content
-        if not run.could_mislead and (derived := derive([content for _, content in events])):
-            files[names.TRACE], files[names.SUMMARY] = derived
+        elif run.status in WHOLE:
+            raise InputError(f"run {run.run_id}", f"{name[:80]!r} is no event file's name", "Check its producer")
+    return files
+
+
+def write_files(folder: str, files: dict[str, bytes]) -> None:
+    for subfolder in {name.partition("/")[0] for name in files if "/" in name}:
+        os.mkdir(f"{folder}/{subfolder}")
+    for name, content in files.items():
+        write_new_file(f"{folder}/{name}", content)
+
+
+def _write(folder: str, run: Run) -> None:
+    files = record_files(run)
+    events = [content for name, content in files.items() if name.startswith(f"{names.FILES[DECISION]}/")]
+    if events and (derived := derive(events)):
+        files[names.TRACE], files[names.SUMMARY] = derived
     if run.late:
         files[names.LATE] = b"".join(score + b"\n" for score in run.late)
     files[names.RECEIPT] = receipt_for(run).to_bytes()
-    for name, content in files.items():
-        write_new_file(f"{folder}/{name}", content)
+    write_files(folder, files)
 
 
 def _swap_in(staged: str, path: str) -> None:

@@ -82,6 +82,10 @@ class Encoder:
         attributes |= stamp(self.run_id, self.key, seal.extent, keys.SEAL_STREAM, 0, seal_texts(attributes))
         return Span(keys.SEAL_SPAN, time_ns, time_ns, attributes)
 
+    def mark_span(self, marks: Marks, time_ns: int) -> Span:
+        """A seal over nothing, which only adds its marks to the run's."""
+        return self.seal_span(Seal({}, False, (0, 0), marks), time_ns)
+
     def stamp(self, stream: str = "", first_seq: int = 0, texts: Iterable[bytes] = ()) -> Attributes:
         return stamp(self.run_id, self.key, self.extent, stream, first_seq, texts)
 

@@ -18,6 +18,8 @@ from skillspec_otel.wire.fields import RSI_HEADER, RSI_ITEM, Field, Table
 from skillspec_otel.wire.stamp import key_of
 
 FOREIGN_STREAM = "foreign"
+APPLIED_AFTERWARDS = "boundary_applied_afterwards"
+"""In a header or an item: the id of the boundary that `import --boundary` labeled it by."""
 _TRACE_ID = "harness_rsi.trace_id"
 
 
@@ -41,6 +43,7 @@ def foreign_piece(span: Span, header: Fields, items: list[Fields], *, derived: b
     piece.foreign = {
         "name": str(name or ""),
         "span_id": span.span_id,
+        "item_id": str(span.attributes.get(keys.ITEM_ID, span.span_id)),
         "parent_id": span.parent_id,
         "header": header,
         "items": items,
@@ -56,7 +59,7 @@ def assemble_foreign(pieces: list[Piece]) -> list[Run]:
     ]
     names = {span["name"] for _, span in spans} - {""}
     unnamed = next(iter(names)) if len(names) == 1 else pieces[0].trace_id
-    item_ids = {span["span_id"]: span["items"][0]["item_id"] for _, span in spans if span["items"]}
+    item_ids = {span["span_id"]: span["item_id"] for _, span in spans}
     headers: dict[str, Fields] = {}
     lines: dict[str, dict[bytes, None]] = {}
     for _, span in spans:
@@ -68,6 +71,8 @@ def assemble_foreign(pieces: list[Piece]) -> list[Run]:
             lines.setdefault(run_id, {})[b"\n" + msgspec.json.encode(lead | item)] = None
     runs = []
     for run_id, items in lines.items():
+        if applied := headers[run_id].get(APPLIED_AFTERWARDS):
+            headers[run_id].setdefault("scope_boundary", applied)
         header = {"trace_id": run_id} | {key: headers[run_id][key] for key in RSI_HEADER if key in headers[run_id]}
         run = Run(run_id=run_id, key=pieces[0].key, status="unsealed", resource=spans[0][0].resource)
         runs.append(_sealed(run, [msgspec.json.encode(header | headers[run_id]), *items]))

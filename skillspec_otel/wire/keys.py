@@ -45,9 +45,15 @@ KIND: Final = "harness_rsi.kind"
 EVALUATION_NAME: Final = "harness_rsi.evaluation.name"
 EVALUATION_VALUE: Final = "harness_rsi.evaluation.value"
 
+# On a published verdict, for searching.
+VERDICT: Final = "skillspec.verdict"
+VERDICT_REASON: Final = "skillspec.verdict_reason"
+FINDINGS: Final = "skillspec.findings"
+
 # The GenAI conventions' names, given for dashboards and never read back from our own spans.
 GEN_AI_EVALUATION_NAME: Final = "gen_ai.evaluation.name"
 GEN_AI_EVALUATION_VALUE: Final = "gen_ai.evaluation.score.value"
+GEN_AI_EVALUATION_LABEL: Final = "gen_ai.evaluation.score.label"
 GEN_AI_USAGE: Final = {
     "gen_ai.usage.input_tokens": ("skillspec.input_tokens", "skillspec.prompt_tokens"),
     "gen_ai.usage.output_tokens": ("skillspec.output_tokens", "skillspec.completion_tokens"),

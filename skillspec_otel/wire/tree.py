@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from skillspec_otel.model.records import LEDGER
-from skillspec_otel.model.run import Seal
+from skillspec_otel.model.run import Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder
@@ -47,6 +47,9 @@ class Tree:
     def seal(self, seal: Seal) -> Span:
         span = self._encoder.seal_span(seal, self._restamp_ns or self._encoder.time_ns)
         return self._place(span, self.root_id)
+
+    def mark(self, marks: Marks, time_ns: int) -> Span:
+        return self._place(self._encoder.mark_span(marks, time_ns), self.root_id)
 
     def _place(self, span: Span, parent_id: str) -> Span:
         return place(span, self.trace_id, parent_id, self._resource)

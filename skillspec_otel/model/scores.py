@@ -1,0 +1,40 @@
+"""Evaluation items, as the Recorder, `evaluate` and `align --publish` write them."""
+
+from __future__ import annotations
+
+from math import isfinite
+from typing import SupportsFloat
+
+from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.records import Fields
+from skillspec_otel.model.times import format_time
+
+EVALUATION = "evaluation"
+SCORE = "harness_rsi.evaluation"
+SCOPE = "harness_rsi.scope"
+VERDICT_METRIC = "skillspec.alignment/v1"
+
+
+def score(name: str, value: SupportsFloat, target: SupportsFloat, weight: SupportsFloat | None = None) -> Fields:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError("the score", "it has no name", "Give it a versioned one, such as task_correctness/v1")
+    fields: Fields = {"name": name}
+    for field, number in ("value", value), ("target", target), *([("weight", weight)] if weight is not None else []):
+        if not hasattr(number, "__float__") or not isfinite(number):
+            raise InputError(f"score {name}", f"its {field} is not a finite number", "Leave out what was not measured")
+        fields[field] = int(number) if isinstance(number, int) else float(number)
+    if fields.get("weight", 1) <= 0:
+        raise InputError(f"score {name}", "its weight is not above 0", "Leave it out for the default of 1")
+    return fields
+
+
+def late_item(run_id: str, item_id: str, scored: Fields, time_ns: int, turn: str | None = None) -> Fields:
+    parent = {"parent_id": turn} if turn else {}
+    return {
+        "trace_id": run_id,
+        "item_id": item_id,
+        **parent,
+        "kind": EVALUATION,
+        "time": format_time(time_ns),
+        SCORE: scored,
+    }

@@ -1,0 +1,81 @@
+"""What `align` concludes of a run, and of them all."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from skillspec_otel.model.errors import Exit, SkillSpecOtelError, gravest
+from skillspec_otel.model.run import Status
+
+Verdict = Literal["pass", "fail", "unproven"]
+Reason = Literal[
+    "incomplete",
+    "open",
+    "changed_since_import",
+    "masked",
+    "no_decision",
+    "unknown_spec",
+    "spec_changed",
+    "aligner_error",
+]
+
+
+class Finding(Struct, frozen=True):
+    kind: Literal["violation", "failed_requirement", "phase_order", "failed_check"]
+    message: str
+
+
+class MissingProof(Struct, frozen=True):
+    cause: str
+    id: str
+    row: str | None
+    """The ledger row that would supply it, as JSON; None if no row can."""
+
+
+class Judgement(Struct, kw_only=True):
+    run_id: str
+    status: Status
+    path: str | None
+    verdict: Verdict | None
+    """None if the aligner stopped with an error."""
+    reason: Reason | None = None
+    """Why the verdict is not the aligner's own."""
+    detail: str = ""
+    findings: list[Finding] = []
+    missing_proof: list[MissingProof] = []
+    key: str = ""
+    skill_id: str | None = None
+    route: str | None = None
+    time: str | None = None
+    decision_only: bool = False
+    spec: str | None = None
+    decides_differently: bool | None = None
+    """With `spec_changed`: whether today's spec would."""
+    differences: list[str] = []
+
+    @property
+    def is_bad(self) -> bool:
+        return self.verdict == "fail" or bool(self.findings)
+
+    @property
+    def label(self) -> str:
+        return self.verdict or "error"
+
+
+class Gate(Struct, kw_only=True):
+    runs: list[Judgement] = []
+    errors: list[SkillSpecOtelError] = []
+    notes: list[str] = []
+    allow_unproven: bool = False
+
+    def forgives(self, run: Judgement) -> bool:
+        return self.allow_unproven and run.verdict == "unproven" and run.reason is None
+
+    @property
+    def exit_code(self) -> Exit:
+        if any(run.is_bad for run in self.runs):
+            return Exit.FAILED
+        is_proven = self.runs and all(run.verdict == "pass" or self.forgives(run) for run in self.runs)
+        return gravest([*(error.exit_code for error in self.errors), Exit.OK if is_proven else Exit.UNPROVEN])

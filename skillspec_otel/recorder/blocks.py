@@ -1,0 +1,195 @@
+"""The `with` blocks of a run, and where in them the running code is."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from opentelemetry import context, trace
+from opentelemetry.trace import StatusCode
+
+from skillspec_otel.model.run import Marks
+from skillspec_otel.wire import keys, labels
+from skillspec_otel.wire.values import clip
+
+if TYPE_CHECKING:
+    from skillspec_otel.recorder.run import Run
+
+LOST_EVIDENCE = Marks(withheld=frozenset(["unrecorded_evidence"]))
+LOST_ITEM = Marks(masked=frozenset(["unrecorded_item"]))
+
+
+class Position(NamedTuple):
+    run: Run | None = None
+    item_id: str | None = None
+    turn_id: str | None = None
+    phase: str | None = None
+
+
+_NOWHERE = Position()
+_position: ContextVar[Position] = ContextVar("skillspec_otel.position", default=_NOWHERE)
+
+# Span processors, asked for the position at the current span when the context holds none.
+position_finders: list[Callable[[], Position | None]] = []
+
+
+position_in_context = _position.get
+
+
+def current_position() -> Position:
+    position = _position.get()
+    if position.run is None:
+        return next(filter(None, (find() for find in position_finders)), position)
+    return position
+
+
+def position_in(run: Run) -> Position:
+    position = current_position()
+    return position if position.run is run else _NOWHERE
+
+
+def current_run() -> Run | None:
+    """The run that this thread or task is in, if any."""
+    return current_position().run
+
+
+class Block:
+    """For `with` and `async with`. It never hides the harness's exception, and adds one only under `strict`."""
+
+    _loss: Marks | None = None
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._tokens: tuple[Token[Position], Any] | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            self._enter()
+        except Exception as error:
+            if self._run.settings.strict:
+                self._leave()
+            self._run.fail(error, self._loss)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        is_failure = kind and kind is not GeneratorExit and not (isinstance(error, SystemExit) and not error.code)
+        try:
+            self._exit(kind.__name__ if kind and is_failure else None)
+        except Exception as failure:
+            self._run.fail(failure, self._loss, may_raise=kind is None)
+        finally:
+            self._leave()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, None)
+
+    def _enter(self) -> None:
+        raise NotImplementedError
+
+    def _exit(self, error_type: str | None) -> None:
+        raise NotImplementedError
+
+    def _become_current(self, span: trace.Span | None, **changes: str | None) -> None:
+        position = position_in(self._run)._replace(run=self._run, **changes)
+        self._tokens = _position.set(position), span and context.attach(trace.set_span_in_context(span))
+
+    def _leave(self) -> None:
+        if tokens := self._tokens:
+            self._tokens = None
+            try:
+                _position.reset(tokens[0])
+            except ValueError:  # a generator finished in another context, which never held the position
+                return
+            if tokens[1]:
+                context.detach(tokens[1])
+
+
+class _Grouping(Block):
+    """A block whose span carries no record."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        super().__init__(run)
+        self._name = str(name)
+        self._span: trace.Span | None = None
+
+    def _start(self, name: Callable[[str], str], attribute: str | None = None) -> trace.Span:
+        track = self._run.track()
+        shown = clip(track.encoder.masker.text(self._name))
+        attributes = track.encoder.stamp() | ({attribute: shown} if attribute else {})
+        self._span = track.tracing.start(name(shown), track.parent(), time.time_ns(), attributes)
+        return self._span
+
+    def _exit(self, error_type: str | None) -> None:
+        if self._span:
+            if error_type:
+                self._span.set_status(StatusCode.ERROR, error_type)
+            self._span.end()
+
+
+class Turn(_Grouping):
+    def _enter(self) -> None:
+        self._become_current(self._start(str), item_id=self._name, turn_id=self._name)
+
+
+class PhaseBlock(_Grouping):
+    _loss = LOST_EVIDENCE
+
+    def _enter(self) -> None:
+        self._become_current(self._start(labels.phase_span_name, keys.PHASE), phase=self._name)
+        self._run.record("phase_started")
+
+    def _exit(self, error_type: str | None) -> None:
+        try:
+            outcome = {"message": error_type} if error_type else {}
+            self._run.record("phase_blocked" if error_type else "phase_completed", phase=self._name, **outcome)
+            self._run.track(for_evidence=True).seal()
+        finally:
+            super()._exit(error_type)
+
+
+class Step(Block):
+    """A timed item. Until its block ends, set its `subject`, `version`, `name` or `data`, or call `update`."""
+
+    _loss = LOST_ITEM
+
+    def __init__(self, run: Run, kind: str, subject: str, version: object, name: str | None, data: Any) -> None:
+        super().__init__(run)
+        self.kind, self.subject, self.version, self.name, self.data = kind, subject, version, name, data
+        self.id = run.next_item_id()
+        self._span: trace.Span | None = None
+
+    def update(
+        self, *, subject: str | None = None, version: object = None, name: str | None = None, data: Any = None
+    ) -> None:
+        """Change what is given. A dict of `data` is merged into the one that is there."""
+        self.subject = self.subject if subject is None else subject
+        self.version = self.version if version is None else version
+        self.name = self.name if name is None else name
+        if data is not None:
+            self.data = self.data | data if isinstance(self.data, dict) and isinstance(data, dict) else data
+
+    def _enter(self) -> None:
+        track = self._run.track()
+        self._parent_id, self._start_ns = position_in(self._run).item_id, time.time_ns()
+        # Unnamed until it ends, when its record has been masked.
+        self._span = track.tracing.start("step", track.parent(), self._start_ns)
+        self._become_current(self._span, item_id=self.id)
+
+    def _exit(self, error_type: str | None) -> None:
+        if not self._span:
+            return
+        item = self._run.item(
+            self.kind, self.subject, self.version, self.name, self.data, self.id, self._parent_id, self._start_ns
+        )
+        item["duration_ms"] = (time.time_ns() - self._start_ns) // 1000 / 1000
+        if error_type:
+            item["error_type"] = error_type
+        self._run.add_item(item, live=self._span)

@@ -1,0 +1,129 @@
+"""The Recorder: a harness's way in."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Any, Literal, SupportsFloat, TypeVar, cast
+
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import TracerProvider
+
+from skillspec_otel.model.scores import late_item, score
+from skillspec_otel.recorder.blocks import current_run
+from skillspec_otel.recorder.boundary import Boundary, load_boundary
+from skillspec_otel.recorder.guard import describe, warn
+from skillspec_otel.recorder.processor import ItemProcessor
+from skillspec_otel.recorder.run import Run, Settings
+from skillspec_otel.recorder.tracing import Tracing, choose_provider, is_worker_process
+from skillspec_otel.runs.names import check_run_id
+from skillspec_otel.wire.keys import RUN_ID
+from skillspec_otel.wire.late import late_span
+from skillspec_otel.wire.masking import Policy
+
+F = TypeVar("F", bound=Callable[..., Any])
+PathLike = str | os.PathLike[str]
+
+
+class Recorder:
+    """Records decisions, ledger rows and RSI items live, as spans.
+
+    It uses `tracer_provider`, or else the global one, or else one of its own made from the OTEL_* variables. With
+    `trace_dir` it also writes each run to disk, unmasked, so that `export` can send what telemetry lost. A bad
+    `boundary`, `content` or `mask` raises here; after that, recording raises only if `strict`.
+    """
+
+    def __init__(
+        self,
+        boundary: PathLike | None = None,
+        *,
+        tracer_provider: TracerProvider | None = None,
+        trace_dir: PathLike | None = None,
+        harness_version: str | None = None,
+        content: Literal["full", "none"] = "full",
+        mask: str | Iterable[str] = (),
+        strict: bool = False,
+    ) -> None:
+        self._provider = tracer_provider
+        self._tracings: dict[int, Tracing] = {}
+        self._settings = Settings(
+            Boundary() if boundary is None else load_boundary(boundary),
+            Policy(content, tuple(sorted({mask} if isinstance(mask, str) else set(mask)))),
+            None if trace_dir is None else os.path.abspath(trace_dir),
+            harness_version,
+            strict,
+            self._tracing,
+        )
+
+    def run(self, run_id: str | None = None, *, task: str | None = None, spec: PathLike | None = None) -> Run:
+        """A run, for a `with` block.
+
+        `task` is the id by which `rsi compare` pairs runs. `spec` is for a harness that evaluates the spec itself.
+        """
+        if run_id is None:
+            run_id = f"run-{time.time_ns() // 10**6}-{os.urandom(4).hex()}"
+        return Run(self._settings, run_id, task, None if spec is None else os.fspath(spec))
+
+    def step(self, kind: str, subject: str, version: object = None, *, name: str | None = None) -> Callable[[F], F]:
+        """Decorate a function so that each call in a run is a timed item. No argument or result is captured."""
+
+        def block() -> AbstractContextManager[object]:
+            run = current_run()
+            return run.step(kind, subject, version, name=name) if run else nullcontext()
+
+        def decorate(function: F) -> F:
+            @wraps(function)
+            def call(*args: Any, **kwargs: Any) -> Any:
+                with block():
+                    return function(*args, **kwargs)
+
+            @wraps(function)
+            async def call_async(*args: Any, **kwargs: Any) -> Any:
+                with block():
+                    return await function(*args, **kwargs)
+
+            return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
+
+        return decorate
+
+    def evaluate(
+        self,
+        run_id: str,
+        name: str,
+        value: SupportsFloat,
+        *,
+        target: SupportsFloat,
+        weight: SupportsFloat | None = None,
+        turn: str | None = None,
+        key: str = "",
+    ) -> None:
+        """Score a run that has ended, from any process. `key` chooses among runs that share the id."""
+        try:
+            now_ns, run_id = time.time_ns(), check_run_id(str(run_id), "recorder.evaluate")
+            item = late_item(run_id, f"late-{os.urandom(8).hex()}", score(name, value, target, weight), now_ns, turn)
+            span, tracing = late_span(run_id, item, self._settings.policy, time_ns=now_ns, key=key), self._tracing()
+            sent_id = span.attributes[RUN_ID]
+            tracing.start_in_computed_trace(sent_id, span.name, now_ns, span.attributes).end(now_ns)
+            if is_worker_process():
+                tracing.flush()
+        except Exception as error:
+            if self._settings.strict:
+                raise
+            warn(describe(error), str(run_id))
+
+    def span_processor(self) -> SpanProcessor:
+        """Add this to the tracer provider of a harness that already emits GenAI, OpenInference or OpenLLMetry spans."""
+        return ItemProcessor(self._settings.boundary, self.run, strict=self._settings.strict)
+
+    def flush(self) -> bool:
+        """Send what is queued. False if that failed, or if the backend took nothing for three seconds."""
+        return all([tracing.flush() for tracing in list(self._tracings.values())])  # noqa: C419 (flush every one)
+
+    def _tracing(self) -> Tracing:
+        # Chosen anew for each run, because a host may set its provider up after it makes the Recorder.
+        provider = choose_provider(self._provider, self._settings.policy)
+        return self._tracings.get(id(provider)) or self._tracings.setdefault(id(provider), Tracing(provider))

@@ -1,0 +1,107 @@
+"""Puts our spans through the host's tracer: under its current span, or else in the run's computed trace."""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Tracer as SdkTracer
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags, TracerProvider
+
+from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span
+from skillspec_otel.model.version import __version__
+from skillspec_otel.recorder.delivery import STALL_S, OwnProvider, own_provider
+from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.stamp import trace_id_of
+
+_chosen_trace_id: ContextVar[int] = ContextVar("skillspec_otel.trace_id")
+_FIRST_PID = os.getpid()
+
+
+class _ChosenIds(RandomIdGenerator):
+    def generate_trace_id(self) -> int:
+        return _chosen_trace_id.get(None) or super().generate_trace_id()
+
+    def is_trace_id_random(self) -> bool:
+        return False
+
+
+def choose_provider(given: TracerProvider | None, policy: Policy) -> TracerProvider:
+    provider = given or trace.get_tracer_provider()
+    return own_provider(policy) if given is None and isinstance(provider, trace.ProxyTracerProvider) else provider
+
+
+def is_worker_process() -> bool:
+    """Such a process ends without running exit handlers, so what it records must be flushed at once."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return os.getpid() != _FIRST_PID or bool(multiprocessing and multiprocessing.parent_process())
+
+
+class Tracing:
+    def __init__(self, provider: TracerProvider) -> None:
+        self.provider = provider
+        self._tracer = provider.get_tracer(SCOPE_NAME, __version__)
+        self._stuck: threading.Thread | None = None
+        if isinstance(self._tracer, SdkTracer):
+            # Our own copy, so the host's sampling and ids stay as they are for its other spans.
+            self._tracer = copy.copy(self._tracer)
+            self._tracer.sampler, self._tracer.id_generator = ALWAYS_ON, _ChosenIds()
+
+    def start(
+        self,
+        name: str,
+        parent: trace.Span | None,
+        start_ns: int,
+        attributes: Attributes | None = None,
+        links: Sequence[Link] = (),
+    ) -> trace.Span:
+        """Under `parent`, or with None, under the current span."""
+        context = parent and trace.set_span_in_context(parent)
+        return self._tracer.start_span(name, context, attributes=attributes, links=links, start_time=start_ns)
+
+    def start_in_computed_trace(
+        self, run_id: str, name: str, start_ns: int, attributes: Attributes, links: Sequence[Link] = ()
+    ) -> trace.Span:
+        trace_id = int(trace_id_of(run_id), 16)
+        if not isinstance(self._tracer, SdkTracer):
+            # The API's only way to choose a trace is a made-up parent, which backends show as missing.
+            parent = SpanContext(trace_id, trace_id >> 64 or 1, True, TraceFlags(TraceFlags.SAMPLED))
+            return self.start(name, NonRecordingSpan(parent), start_ns, attributes, links)
+        token = _chosen_trace_id.set(trace_id)
+        try:
+            return self._tracer.start_span(name, Context(), attributes=attributes, links=links, start_time=start_ns)
+        finally:
+            _chosen_trace_id.reset(token)
+
+    def emit(self, span: Span, parent: trace.Span | None) -> None:
+        finish(self.start(span.name, parent, span.start_ns, span.attributes), span)
+
+    def flush(self) -> bool:
+        """Bounded, though the SDK's own flush ignores its timeout."""
+        if isinstance(self.provider, OwnProvider):
+            return self.provider.force_flush()
+        if self._stuck and self._stuck.is_alive():
+            return False
+        results: list[bool] = []
+        force_flush = getattr(self.provider, "force_flush", lambda: True)
+        flusher = threading.Thread(target=lambda: results.append(force_flush()), daemon=True)
+        flusher.start()
+        flusher.join(STALL_S)
+        self._stuck = flusher
+        return bool(results and results[0])
+
+
+def finish(live: trace.Span, span: Span) -> None:
+    for event in span.events:
+        live.add_event(event.name, event.attributes, event.time_ns)
+    if span.error is not None:
+        live.set_status(StatusCode.ERROR, span.error)
+    live.end(span.end_ns)

@@ -1,0 +1,204 @@
+"""One run's records on their way out, live: to its directory first, then through the encoder to the tracer."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+from opentelemetry import trace
+from opentelemetry.trace import Link, StatusCode
+
+from skillspec_otel.model.errors import file_errors
+from skillspec_otel.model.records import DECISION, LEDGER, MAX_NESTING, RSI, STREAMS, Fields, Stream
+from skillspec_otel.model.run import Ending, Marks
+from skillspec_otel.model.spans import Span
+from skillspec_otel.recorder.tracing import Tracing, finish, is_worker_process
+from skillspec_otel.runs.checks import check_limits
+from skillspec_otel.runs.journal import Journal
+from skillspec_otel.runs.receipt import Receipt
+from skillspec_otel.wire import keys, labels
+from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.stamp import trace_id_of
+
+_SEAL_EVERY_NS = 5 * 10**9
+_BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that they do not flood the host's queue
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def to_json(fields: Fields) -> bytes:
+    try:
+        text = _encode(fields)
+    except (TypeError, UnicodeEncodeError):  # a key such as None, or a lone surrogate, which the aligner would refuse
+        plain = json.loads(json.dumps(fields, default=str), parse_constant=lambda _: None)
+        text = json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    if len(text) > 2 * MAX_NESTING:
+        check_limits(text, "a record")
+    return text
+
+
+class Track:
+    def __init__(
+        self,
+        run_id: str,
+        tracing: Tracing,
+        policy: Policy,
+        *,
+        trace_dir: str | None,
+        host: trace.Span,
+        follows: Track | None,
+        on_failure: Callable[[Exception], None],
+    ) -> None:
+        now_ns = time.time_ns()
+        self.run_id = run_id
+        self.pid = os.getpid()
+        self.tracing = tracing
+        self.encoder = Encoder(run_id, policy, time_ns=now_ns, key=os.urandom(16).hex())
+        self.has_decision = False
+        self._on_failure = on_failure
+        self._lock = threading.Lock()
+        self._counts = dict.fromkeys(STREAMS, 0)
+        self._rows: list[bytes] = []
+        self._rows_sent_ns = 0
+        self._seal_due_ns = now_ns + _SEAL_EVERY_NS
+        self._is_closed = False
+        self._receipt = Receipt(
+            format=1,
+            written_by="recorder",
+            run_id=run_id,
+            key=self.encoder.key,
+            status="complete",
+            content=policy.content,
+            mask=policy.patterns,
+        )
+        self._journal: Journal | None = None
+        if trace_dir is not None:
+            try:
+                with file_errors(trace_dir, "write"):
+                    self._journal = Journal(trace_dir, self._receipt)
+            except Exception as error:
+                on_failure(error)
+        self.path = self._journal and self._journal.path
+        self.root = self._start_root(host, follows, now_ns)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether what is recorded goes anywhere."""
+        return self._journal is not None or self.root.get_span_context().trace_flags.sampled
+
+    def parent(self) -> trace.Span | None:
+        """None, for the current span, if that is in this run's trace; otherwise the run's own."""
+        current = trace.get_current_span().get_span_context()
+        return None if current.trace_id == self.root.get_span_context().trace_id else self.root
+
+    def add_decision(self, records: list[bytes]) -> None:
+        with self._lock:
+            self._keep(lambda journal: journal.write_decision(records))
+            self._counts[DECISION] = len(records)
+            spans = self.encoder.encode({DECISION: records})
+        self.root.set_attributes(labels.decision_summary(spans))
+        self._emit(spans, self.parent())
+        self.seal()
+
+    def add_row(self, fields: Fields, now_ns: int) -> None:
+        text, spans = to_json(fields), []
+        with self._lock:
+            self._rows.append(self._record(LEDGER, text))
+            if len(self._rows) >= keys.MAX_EVENTS or now_ns - self._rows_sent_ns > _BURST_NS:
+                self._rows_sent_ns, spans = now_ns, self._encode_rows()
+        if not self._is_closed and (bad_news := labels.bad_news([fields["event"]])):
+            self.root.set_status(StatusCode.ERROR, bad_news)
+        self._emit(spans, self.parent())
+        self._seal_if_due(now_ns)
+
+    def add_item(
+        self, fields: Fields, now_ns: int, *, parent: trace.Span | None, live: trace.Span | None = None
+    ) -> None:
+        """`live` is the item's span, if it was started when the item began."""
+        text = to_json(fields)
+        with self._lock:
+            span, *parts = self.encoder.encode({RSI: [self._record(RSI, text)]})
+        if live:
+            live.update_name(span.name)
+            live.set_attributes(span.attributes)
+            finish(live, span)
+        else:
+            self.tracing.emit(span, parent)
+        self._emit(parts, self.root)
+        self._seal_if_due(now_ns)
+
+    def mark(self, marks: Marks) -> None:
+        """Say that something was not recorded, so that the run cannot pass for whole."""
+        if os.getpid() == self.pid:
+            with self._lock:
+                if marks | self._receipt.marks == self._receipt.marks:
+                    return
+                self._receipt.marks |= marks
+                self._keep(lambda journal: journal.write_receipt(self._receipt))
+        self.tracing.emit(self.encoder.mark_span(marks, time.time_ns()), self.root)
+
+    def seal(self) -> None:
+        now_ns = time.time_ns()
+        with self._lock:
+            spans = self._encode_rows()
+            tails = {stream: "" if stream == DECISION else "\n" for stream, count in self._counts.items() if count}
+            seal = self.encoder.seal(Ending(tails, closed=self._is_closed), self._receipt.marks)
+            self._seal_due_ns = now_ns + _SEAL_EVERY_NS
+            if self._is_closed and self._journal:
+                self._journal.close()
+        self._emit([*spans, self.encoder.seal_span(seal, now_ns)], self.root)
+        if self._is_closed and is_worker_process():
+            self.tracing.flush()
+
+    def close(self, error_type: str | None = None) -> None:
+        """Records that still come after this each get a further closed seal."""
+        if error_type:
+            self.root.set_status(StatusCode.ERROR, error_type)
+        self.root.end()
+        self._is_closed = True
+        self.seal()
+
+    def _start_root(self, host: trace.Span, follows: Track | None, now_ns: int) -> trace.Span:
+        run_id, stamp, context = self.encoder.run_id, self.encoder.stamp(), host.get_span_context()
+        links = [Link(follows.root.get_span_context())] if follows else []
+        if not context.trace_flags.sampled:
+            links += [Link(context)] if context.is_valid else []
+            return self.tracing.start_in_computed_trace(run_id, keys.RUN_SPAN, now_ns, stamp, links)
+        root = self.tracing.start(keys.RUN_SPAN, host, now_ns, stamp, links)
+        if (trace_id := f"{context.trace_id:032x}") != trace_id_of(run_id):
+            pointer, links = stamp | {keys.POINTER: trace_id}, [Link(root.get_span_context())]
+            self.tracing.start_in_computed_trace(run_id, keys.POINTER_SPAN, now_ns, pointer, links).end(now_ns)
+        return root
+
+    def _record(self, stream: Stream, text: bytes) -> bytes:
+        if self._journal:
+            self._keep(lambda journal: journal.append(stream, text))
+        self._counts[stream] += 1
+        return text if self._counts[stream] == 1 else b"\n" + text
+
+    def _keep(self, write: Callable[[Journal], None]) -> None:
+        if journal := self._journal:
+            try:
+                with file_errors(journal.path, "write"):
+                    write(journal)
+            except Exception as error:
+                self._journal = None
+                journal.abandon()
+                self._on_failure(error)
+
+    def _encode_rows(self) -> list[Span]:
+        rows, self._rows = self._rows, []
+        return self.encoder.encode({LEDGER: rows}) if rows else []
+
+    def _emit(self, spans: list[Span], parent: trace.Span | None) -> None:
+        for span in spans:
+            self.tracing.emit(span, parent)
+
+    def _seal_if_due(self, now_ns: int) -> None:
+        if self._is_closed or now_ns > self._seal_due_ns:
+            self.seal()
