@@ -59,8 +59,7 @@ jobs = click.option(
     callback=_workers,
     help="Processes to use.  [default: one a core]",
 )
-destination = _together(
-    click.option("--to", metavar="FILE", help="Write OTLP JSON lines to FILE (- for standard output)."),
+endpoint = _together(
     click.option(
         "--endpoint", metavar="URL", help="OTLP base URL.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or localhost:4318]"
     ),
@@ -69,6 +68,10 @@ destination = _together(
         type=click.Choice(["http/protobuf", "http/json", "grpc"]),
         help="[default: OTEL_EXPORTER_OTLP_PROTOCOL, or http/protobuf]",
     ),
+)
+destination = _together(
+    click.option("--to", metavar="FILE", help="Write OTLP JSON lines to FILE (- for standard output)."),
+    endpoint,
 )
 access = _together(
     click.option(

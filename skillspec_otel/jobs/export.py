@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from shutil import copyfileobj
@@ -14,7 +14,7 @@ from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings
 from skillspec_otel.jobs.scratch import Scratch
 from skillspec_otel.jobs.shipment import ExportOptions, Shipment
-from skillspec_otel.jobs.sinks import LineSink, Sink, replacing
+from skillspec_otel.jobs.sinks import LineSink, Outbox, Sink, replacing
 from skillspec_otel.jobs.workers import Workers, in_batches
 from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, RejectedError, file_errors
 from skillspec_otel.model.results import Report, RunResult
@@ -25,40 +25,12 @@ from skillspec_otel.runs.discover import Location, find_runs, last_written_ns
 from skillspec_otel.runs.names import RUN_SIGNS
 
 _RUNS_A_TASK = 50
-_RECORDS_A_REQUEST = 2500  # about 1 MB of JSON
 
 
 class Exported(Struct):
     report: Report
     seals: dict[tuple[str, str], Seal]
     """By run id and key: what `--verify` must find."""
-
-
-class Outbox:
-    """Gathers spans into requests, and remembers whose spans a failed one held."""
-
-    def __init__(self, sink: Sink) -> None:
-        self.failures: dict[int, BackendError] = {}
-        self._sink = sink
-        self._spans: list[Span] = []
-        self._owners: set[int] = set()
-        self._weight = 0
-
-    def add(self, owner: int, spans: Iterable[Span]) -> None:
-        for span in spans:
-            self._spans.append(span)
-            self._owners.add(owner)
-            self._weight += len(span.events) + len(span.attributes) // 4
-            if self._weight >= _RECORDS_A_REQUEST:
-                self.flush()
-
-    def flush(self) -> None:
-        spans, owners, self._spans, self._owners, self._weight = self._spans, self._owners, [], set(), 0
-        try:
-            if spans:
-                self._sink.send(spans)
-        except BackendError as error:
-            self.failures |= dict.fromkeys(owners, error)
 
 
 def export(

@@ -8,12 +8,11 @@ from itertools import chain
 
 from msgspec import Struct
 
-from skillspec_otel.backends.settings import DEFAULT_SERVICE
 from skillspec_otel.model.errors import NotFoundError
-from skillspec_otel.model.records import LEDGER, Segment, fields_of
+from skillspec_otel.model.records import LEDGER, RSI, Segment, fields_of
 from skillspec_otel.model.results import RunResult
 from skillspec_otel.model.run import Ending, Seal
-from skillspec_otel.model.spans import Attributes, Span
+from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes, Span
 from skillspec_otel.model.times import time_of
 from skillspec_otel.runs.discover import Location
 from skillspec_otel.runs.loader import check_exportable
@@ -72,6 +71,8 @@ class Shipment:
         self.tree = Tree(self.encoder, self._resource, link=options.link, restamp_ns=restamp_ns, root_id=root_id)
         self.ending = Ending({})
         self.has_final_response = False
+        self.is_only_a_header = not receipt and {s: len(r) for s, r in first.items() if r} in ({}, {RSI: 1})
+        """Then the key is not yet settled."""
 
     def spans(self, already_sent: Seal | None = None) -> Iterator[list[Span]]:
         """The spans of the records that are new since the last call, or since `already_sent`."""

@@ -4,20 +4,51 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Protocol
 
+from skillspec_otel.backends.retry import PATIENCE_S
+from skillspec_otel.backends.send import open_sender
+from skillspec_otel.backends.settings import SendSettings
 from skillspec_otel.formats import otlp_json_writer
 from skillspec_otel.formats.common import requests
-from skillspec_otel.model.errors import file_errors
+from skillspec_otel.model.errors import BackendError, file_errors
 from skillspec_otel.model.spans import Span
 
+_RECORDS_A_REQUEST = 2500  # about 1 MB of JSON
 _LINE_START = b'{"resourceSpans":'
 
 
 class Sink(Protocol):
     def send(self, spans: list[Span]) -> None: ...
+
+
+class Outbox:
+    """Gathers spans into requests, and remembers whose spans a failed one held."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.failures: dict[int, BackendError] = {}
+        self._sink = sink
+        self._spans: list[Span] = []
+        self._owners: set[int] = set()
+        self._weight = 0
+
+    def add(self, owner: int, spans: Iterable[Span]) -> None:
+        for span in spans:
+            self._spans.append(span)
+            self._owners.add(owner)
+            self._weight += len(span.events) + len(span.attributes) // 4
+            if self._weight >= _RECORDS_A_REQUEST:
+                self.flush()
+
+    def flush(self) -> None:
+        spans, owners, self._spans, self._owners, self._weight = self._spans, self._owners, [], set(), 0
+        try:
+            if spans:
+                self._sink.send(spans)
+        except BackendError as error:
+            self.failures |= dict.fromkeys(owners, error)
 
 
 class LineSink:
@@ -72,3 +103,16 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(temporary)
+
+
+@contextmanager
+def open_growing(to: str | SendSettings, patience_s: float = PATIENCE_S) -> Iterator[Sink]:
+    """A destination that keeps what it already holds."""
+    if not isinstance(to, str):
+        with closing(open_sender(to, patience_s)) as sender:
+            yield sender
+    elif is_stream(to):
+        with replacing(to) as stream:
+            yield LineSink(stream, to)
+    else:
+        yield AppendingSink(to)

@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import os
+import sys
+from typing import Unpack
+
+import click
+
+from skillspec_otel.backends.settings import send_settings
+from skillspec_otel.cli import options
+from skillspec_otel.cli.output import print_json, progress, say_error, show
+from skillspec_otel.jobs.doctor import configuration, local_checks, probe
+from skillspec_otel.jobs.options import Access, query_target
+from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.model.errors import BackendError, Exit
+from skillspec_otel.model.text import printable
+
+
+@click.command("doctor")
+@options.endpoint
+@click.option("--from", "from_url", metavar="URL", help="Read the probe back from this Jaeger, Tempo or Zipkin.")
+@options.wait("How long to wait for the probe.  [default: 15s]")
+@options.access
+@options.as_json
+def command(
+    endpoint: str | None,
+    protocol: str | None,
+    from_url: str | None,
+    wait: float | None,
+    as_json: bool,
+    **access: Unpack[Access],
+) -> None:
+    """Show the configuration in force, and test the path to a backend.
+
+    With --endpoint or --from it sends small probe runs. With --from it reads them back, and names what was done to
+    them on the way and the setting that mends it. Exits 1 if that path damages runs.
+
+    \b
+    Example:
+      skillspec-otel doctor --endpoint http://localhost:4318 --from http://localhost:16686
+    """
+    settings = send_settings(os.environ, endpoint, protocol)
+    backend = query_target(from_url, access) if from_url else None
+    shown, checks, errors = configuration(settings), local_checks(), []
+    try:
+        if endpoint or backend:
+            checks += probe(settings, backend, 15 if wait is None else wait, Workers(1, progress))
+    except BackendError as error:
+        errors.append(error)
+    if as_json:
+        print_json({"configuration": shown, "checks": checks, "errors": errors})
+    else:
+        lines = [f"{name:<20}{value}" for name, value in shown.items()] + [""]
+        for check in checks:
+            lines.append(f"{check.status:<8}{check.name:<12}{check.found}")
+            lines += [f"{'':<20}{check.mend}."] if check.mend else []
+        show("\n".join(map(printable, lines)))
+    for failure in errors:
+        say_error(failure)
+    sys.exit(Exit.BACKEND if errors else Exit.FAILED if any(check.status == "failed" for check in checks) else Exit.OK)

@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+import os
+import time
+
+import click
+
+from skillspec_otel.backends.settings import send_settings
+from skillspec_otel.cli import options
+from skillspec_otel.cli.output import print_json, say
+from skillspec_otel.jobs.score import score_span, send_scores
+from skillspec_otel.model.scores import late_item, score
+from skillspec_otel.runs.names import check_run_id
+from skillspec_otel.wire import keys
+
+
+def number(text: str) -> int | float:
+    try:
+        return int(text) if text.lstrip("+-").isdigit() and len(text) < 16 else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number; write it like 0.75") from None
+
+
+# Unknown options pass as arguments so that a VALUE may be negative.
+@click.command("evaluate", context_settings={"ignore_unknown_options": True})
+@click.argument("run_id")
+@click.argument("name")
+@click.argument("value", type=number)
+@click.option("--target", required=True, type=number, help="The value that is wanted.")
+@click.option("--weight", type=number, help="How much it matters.  [default: 1]")
+@click.option("--turn", metavar="ID", help="The turn that it judges.")
+@click.option("--key", default="", metavar="KEY", help="If several runs have this id: the key in the one's receipt.")
+@options.destination
+@options.as_json
+def command(
+    run_id: str,
+    name: str,
+    value: float,
+    target: float,
+    weight: float | None,
+    turn: str | None,
+    key: str,
+    to: str | None,
+    endpoint: str | None,
+    protocol: str | None,
+    as_json: bool,
+) -> None:
+    """Score a run after the fact. The next import puts the score in its rsi.late.jsonl.
+
+    A file given to --to is appended to.
+
+    \b
+    Example:
+      skillspec-otel evaluate run-17 user_rating/v1 0.8 --target 1
+    """
+    if key and len(key) != 32:
+        raise click.BadParameter("give all 32 digits of the key", param_hint="--key")
+    now_ns, item_id = time.time_ns(), f"late-{os.urandom(8).hex()}"
+    item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
+    span = score_span(item, now_ns, key)
+    send_scores([span], to or send_settings(os.environ, endpoint, protocol))
+    sent_id = span.attributes[keys.RUN_ID]
+    if as_json:
+        print_json({"runs": [{"run_id": sent_id, "status": "scored", "path": to, "item_id": item_id}]})
+    say(f"Sent the score for {sent_id}, as item {item_id}.")
