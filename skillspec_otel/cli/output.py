@@ -6,7 +6,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 import msgspec
@@ -14,6 +14,9 @@ import msgspec
 from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.text import printable
+
+if TYPE_CHECKING:
+    from skillspec_otel.model.verdict import Gate
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -65,7 +68,14 @@ def print_json(value: Any) -> None:
     show(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
 
 
-def say_problems(report: Report) -> None:
+def write_to(path: str, content: bytes) -> None:
+    from skillspec_otel.jobs.sinks import replacing
+
+    with replacing(path) as file:
+        file.write(content)
+
+
+def say_problems(report: Report | Gate) -> None:
     for note in report.notes:
         say(note)
     for error in report.errors:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -37,6 +38,8 @@ _CLOCK_SKEW_NS = 300 * 10**9
 
 class Source(Struct, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
+    guesses: tuple[str, ...] = ()
+    """Files that may hold spans, or anything else."""
     backend: Target | None = None
     selection: Selection = Selection()
     wait_s: float = 0
@@ -102,15 +105,16 @@ def gathered(source: Source, workers: Workers, is_done: Callable[[list[Run]], bo
         pause_s = min(pause_s * 1.5, 3)
 
 
-def not_found(source: Source, spool: Spool, found_ids: set[str]) -> list[NotFoundError]:
+def not_found(source: Source, spans_seen: int | None, found_ids: set[str], report: Report) -> list[NotFoundError]:
     """What was asked for and is not there."""
     if missing := [run_id for run_id in source.selection.run_ids if run_id not in found_ids]:
         advice = "Check the id and the filters; if the run was only just sent, add --wait"
         return [NotFoundError(source.name, f"run {run_id} was not found", advice) for run_id in missing]
-    if found_ids or spool.report.errors:
+    if found_ids or report.errors:
         return []
-    advice = "Check the filters" if source.selection != Selection() else "Check that runs were exported there"
-    return [NotFoundError(source.name, f"no runs found among {counted(spool.seen, 'span')}", advice)]
+    advice = "Check the filters" if source.selection != Selection() else "Check that this is where they went"
+    among = "" if spans_seen is None else f" among {counted(spans_seen, 'span')}"
+    return [NotFoundError(source.name, f"no runs found{among}", advice)]
 
 
 def _is_ready(spool: Spool, selection: Selection, is_done: Callable[[list[Run]], bool] | None) -> bool:
@@ -132,7 +136,8 @@ def _digest_all(tasks: Iterable[tuple[Chunk, str]], source: Source, spool: Spool
 
 def _read_files(source: Source, spool: Spool, scratch: Scratch, workers: Workers) -> None:
     def tasks() -> Iterator[tuple[Chunk, str]]:
-        for found in chunks_of(source.files, scratch.new_file):
+        guessed = chunks_of(source.guesses, scratch.new_file, is_guess=True)
+        for found in chain(chunks_of(source.files, scratch.new_file), guessed):
             if isinstance(found, Chunk):
                 yield found, ""
             elif isinstance(found, InputError):

@@ -32,7 +32,7 @@ def import_(source: Source, out: str, workers: Workers, *, write_partial: bool =
                 for share in workers.map(save, _tasks(spool.bundles())):
                     report.add(share)
                     workers.progress(f"Imported {counted(len(report.runs), 'run')}")
-        report.errors += not_found(source, spool, {run.run_id for run in report.runs})
+        report.errors += not_found(source, spool.seen, {run.run_id for run in report.runs}, report)
     return report
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from skillspec_otel.model.records import DECISION, fields_of
 from skillspec_otel.model.run import WHOLE, Run
 from skillspec_otel.model.times import time_of
 from skillspec_otel.wire.decoder import Piece
 from skillspec_otel.wire.stamp import trace_id_of
+
+PROBE_PREFIX = "skillspec-otel-probe-"
+"""The runs that `doctor` sends are chosen only by name, so that they never reach a gate."""
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -21,6 +23,8 @@ class Selection(Struct, frozen=True, kw_only=True):
     where: tuple[tuple[str, str], ...] = ()
 
     def chooses(self, run: Run, pieces: list[Piece]) -> bool:
+        if run.run_id.startswith(PROBE_PREFIX) and run.run_id not in self.run_ids:
+            return False
         if self == _EVERYTHING:
             return True
         is_named = run.run_id in self.run_ids or any(piece.trace_id in self.trace_ids for piece in pieces)
@@ -39,9 +43,8 @@ class Selection(Struct, frozen=True, kw_only=True):
         if self == _EVERYTHING:
             return True
         times = [time for stream in run.records for fields in run.fields(stream) if (time := time_of(fields))]
-        first = fields_of(DECISION, run.records[DECISION][0]) if run.records.get(DECISION) else {}
         piece = Piece(run.run_id, run.key, trace_id=trace_id_of(run.run_id), resource=run.resource)
-        piece.skill_id = str(first.get("skill_id", ""))
+        piece.skill_id = str(run.first_event().get("skill_id", ""))
         piece.start_ns, piece.end_ns = min(times, default=0), max(times, default=2**63)
         return self.chooses(run, [piece])
 

@@ -6,14 +6,10 @@ from collections import Counter
 from collections.abc import Callable
 
 from skillspec_otel.model.results import Report, RunResult
+from skillspec_otel.model.run import in_plain_words
 from skillspec_otel.model.text import counted
 
 _MOST_PLAIN_RUNS_LISTED = 10
-_PLAIN_WORDS = {
-    "decision.data.input": "the task text",
-    "decision.input_sha256": "the task's hash",
-    "another_ledger": "a ledger that alignment.json names",
-}
 
 
 def describe_export(report: Report, destination: str) -> list[str]:
@@ -28,10 +24,6 @@ def describe_import(report: Report, out: str) -> list[str]:
     if any(run.status in ("open", "incomplete") and not run.path for run in report.runs):
         lines.append("--partial writes what there is of a run, under names that the aligner refuses.")
     return [*lines, f"Imported {counted(written, 'run')} into {out}{_tally(report)}."] if report.runs else []
-
-
-def in_plain_words(fields: list[str] | frozenset[str]) -> str:
-    return ", ".join(_PLAIN_WORDS.get(field, field) for field in sorted(fields))
 
 
 def details(run: RunResult) -> list[str]:

@@ -1,0 +1,138 @@
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from skillspec_otel.backends.settings import send_settings
+from skillspec_otel.cli import options
+from skillspec_otel.cli.output import print_json, say, say_problems, show, write_to
+from skillspec_otel.jobs.align import align, verdict_span
+from skillspec_otel.jobs.load import without_credentials
+from skillspec_otel.jobs.options import source_of
+from skillspec_otel.jobs.score import send_scores
+from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.model.errors import SkillSpecOtelError
+from skillspec_otel.model.text import counted
+from skillspec_otel.model.verdict import Gate, Judgement
+from skillspec_otel.report import summary
+from skillspec_otel.report.story import Story, story_of
+from skillspec_otel.report.terminal import gate_lines
+from skillspec_otel.wire.masking import Masker, Policy
+
+if TYPE_CHECKING:
+    from skillspec_otel.model.run import Run
+    from skillspec_otel.model.spans import Span
+
+_MOST_LINES_A_SECTION = 60
+
+
+@click.command("align")
+@click.argument("paths", nargs=-1, metavar="[RUN]...")
+@click.option(
+    "--spec", "specs", multiple=True, required=True, metavar="PATH", help="A spec, or a folder of them. Repeatable."
+)
+@click.option("--spec-history", is_flag=True, help="Judge a run made under another version by that version, from git.")
+@click.option(
+    "--allow-unproven", is_flag=True, help="Forgive the aligner's own unproven on a whole run, and nothing else."
+)
+@click.option("--reports", metavar="DIR", help="Keep each run's alignment.json and proof digest here.")
+@click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+@click.option("--markdown", metavar="FILE", help="Write a summary for CI.")
+@click.option("--html", metavar="FILE", help="Write one self-contained page.")
+@click.option("--publish", is_flag=True, help="Send each verdict as a late score, to --endpoint or --to.")
+@options.destination
+@options.telemetry
+@options.jobs
+@options.as_json
+def command(
+    paths: tuple[str, ...],
+    specs: tuple[str, ...],
+    spec_history: bool,
+    allow_unproven: bool,
+    reports: str | None,
+    publish: bool,
+    workers: Workers,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Judge runs with the real aligner, as a gate for CI.
+
+    A RUN is a run directory, a folder of them, or a file of spans; the default is .skillspec/traces. Runs are left
+    unchanged. Exits 1 on any fail or finding, and otherwise 3 on any unproven, or if there are no runs.
+
+    \b
+    Examples:
+      skillspec-otel align runs --spec skills --allow-unproven --junit alignment.xml
+      skillspec-otel align --from http://localhost:16686 --since 1d --spec skills --html alignment.html
+    """
+    files = {form: given.pop(form) for form in ("junit", "markdown", "html")}
+    to, endpoint, protocol = (given.pop(name) for name in ("to", "endpoint", "protocol"))
+    if (to or endpoint) and not publish:
+        raise click.UsageError("--to and --endpoint say where --publish sends verdicts. To read runs, use --from.")
+    if [*files.values(), to, "-" * as_json].count("-") > 1:
+        raise click.UsageError("Only one result can go to standard output.")
+    destination = publish and (to or send_settings(os.environ, endpoint, protocol))
+    stories: list[Story] = []
+    verdicts: list[Span] = []
+
+    def on_judged(run: Run, judgement: Judgement) -> None:
+        if files["html"]:
+            stories.append(story_of(without_credentials(run), _MOST_LINES_A_SECTION))
+        if publish and judgement.verdict and run.records:
+            verdicts.append(verdict_span(run, judgement))
+
+    source = source_of(paths, **given)
+    try:
+        gate = align(
+            source,
+            specs,
+            workers,
+            allow_unproven=allow_unproven,
+            spec_history=spec_history,
+            reports=reports,
+            on_judged=on_judged,
+        )
+    except SkillSpecOtelError as error:  # the reports must still say that the gate did not pass
+        gate, stories = Gate(errors=[error]), []
+    if destination and verdicts:
+        try:
+            send_scores(verdicts, destination)
+            say(f"Published {counted(len(verdicts), 'verdict')}.")
+        except SkillSpecOtelError as error:
+            gate.errors.append(error)
+    _report(gate, stories, files, as_json=as_json, is_quiet=to == "-")
+    sys.exit(gate.exit_code)
+
+
+def _report(gate: Gate, stories: list[Story], files: dict[str, str | None], *, as_json: bool, is_quiet: bool) -> None:
+    masked = Masker(Policy()).text
+    gate.errors = [type(error)(*map(masked, error.args)) for error in gate.errors]
+    if as_json:
+        counts = summary.counts(gate.runs)
+        print_json(
+            {
+                "runs": gate.runs,
+                "summary": counts,
+                "errors": gate.errors,
+                "notes": gate.notes,
+                "exit_code": gate.exit_code,
+            }
+        )
+    elif gate.runs and not is_quiet and "-" not in files.values():
+        show("\n".join(gate_lines(gate)))
+    say_problems(gate)
+    if path := files["junit"]:
+        from skillspec_otel.report.junit import junit
+
+        write_to(path, junit(gate))
+    if path := files["markdown"]:
+        from skillspec_otel.report.markdown import markdown
+
+        write_to(path, markdown(gate).encode())
+    if path := files["html"]:
+        from skillspec_otel.report.html import page
+
+        write_to(path, page(gate, stories).encode())

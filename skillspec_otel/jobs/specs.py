@@ -1,0 +1,117 @@
+"""Finds the spec that a run was made under: among those given, or in their git history."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from skillspec_otel.jobs.scratch import Scratch
+from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.runs.spec import fingerprint_of, read_spec
+
+_SPEC_NAMES = ("*.spec.yml", "*.spec.yaml")
+_MOST_COMMITS = 500
+
+
+class SpecFile(Struct, frozen=True):
+    path: str
+    name: str
+    """As reports give it."""
+
+
+class Specs:
+    def __init__(self, paths: Iterable[str], scratch: Scratch, *, use_history: bool) -> None:
+        self.notes: list[str] = []
+        self._scratch = scratch
+        self._use_history = use_history
+        self._by_skill: dict[str, list[SpecFile]] = {}
+        self._versions: dict[str, tuple[dict[str | None, SpecFile], Iterator[SpecFile]]] = {}
+        for path in paths:
+            for file in self._files_at(path):
+                known = self._by_skill.setdefault(read_spec(file).id, [])
+                if not any(os.path.samefile(spec.path, file) for spec in known):
+                    known.append(SpecFile(os.path.abspath(file), file))
+
+    def current(self, skill_id: str) -> list[SpecFile]:
+        return self._by_skill.get(skill_id, [])
+
+    def exact(self, skill_id: str, fingerprint: str) -> SpecFile | None:
+        """Versions are fingerprinted only until the one that is asked for turns up."""
+        if skill_id not in self._versions:
+            today = {fingerprint_of(spec.path): spec for spec in reversed(self.current(skill_id))}
+            past = (old for spec in self.current(skill_id) if self._use_history for old in self._history(spec))
+            self._versions[skill_id] = today, past
+        known, past = self._versions[skill_id]
+        while fingerprint not in known and (old := next(past, None)):
+            with suppress(InputError):  # not every commit holds a valid spec
+                known.setdefault(fingerprint_of(old.path), old)
+        return known.get(fingerprint)
+
+    def _files_at(self, path: str) -> Iterator[str]:
+        if not os.path.isdir(path):
+            yield path
+            return
+        if not (files := sorted(str(file) for name in _SPEC_NAMES for file in Path(path).rglob(name))):
+            raise InputError(path, "it holds no skill.spec.yml", "Give --spec a spec, or a folder of them")
+        for file in files:
+            try:
+                read_spec(file)
+            except InputError as error:  # its runs then have an unknown spec, which nothing forgives
+                self.notes.append(f"Passed over {error.place}: {error.problem}.")
+            else:
+                yield file
+
+    def _history(self, spec: SpecFile) -> Iterator[SpecFile]:
+        top = _git(os.path.dirname(spec.path), "rev-parse", "--show-toplevel")
+        if top is None:
+            self.notes.append(f"{spec.name} is not in a git repository, so it has no history to search.")
+            return
+        root = os.fsdecode(top.rstrip(b"\n"))
+        here = os.path.relpath(os.path.realpath(spec.path), root)
+        log = ("log", "--all", f"--max-count={_MOST_COMMITS}", "--format=%H", "-z")
+        words = (
+            os.fsdecode(_git(root, *log, "--follow", "--name-only", "--", here) or b"")
+            .replace("\0\n", "\0")
+            .split("\0")
+        )
+        versions = list(zip(words[::2], words[1::2], strict=False))
+        # A fingerprint also covers the files that the spec imports.
+        if imported := [name for name in _beside(here, read_spec(spec.path).files) if not name.startswith("../")]:
+            versions += [(c, here) for c in os.fsdecode(_git(root, *log, "--", *imported) or b"").split("\0") if c]
+        if _git(root, "rev-parse", "--is-shallow-repository") == b"true\n":
+            self.notes.append(
+                "The clone is shallow, so older specs are missing. Fetch the whole history (fetch-depth: 0)."
+            )
+        for commit, name in dict.fromkeys(versions):
+            folder = os.path.join(self._scratch.path, os.urandom(8).hex())
+            with suppress(InputError):
+                if _check_out(root, commit, name, folder):
+                    for other in _beside(name, read_spec(os.path.join(folder, name)).files):
+                        _check_out(root, commit, other, folder)
+                    yield SpecFile(os.path.join(folder, name), f"{spec.name}@{commit[:12]}")
+
+
+def _beside(spec: str, names: list[str]) -> list[str]:
+    return [os.path.normpath(os.path.join(os.path.dirname(spec), name)) for name in names if not os.path.isabs(name)]
+
+
+def _check_out(root: str, commit: str, name: str, folder: str) -> bool:
+    content = None if name.startswith("../") else _git(root, "cat-file", "blob", f"{commit}:{name}")
+    if content is not None:
+        with file_errors(folder, "write"):
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+    return content is not None
+
+
+def _git(folder: str, *arguments: str) -> bytes | None:
+    with file_errors("git", "run"):
+        done = subprocess.run(
+            ["git", "--literal-pathspecs", "-C", folder, *arguments], capture_output=True, check=False
+        )
+    return None if done.returncode else done.stdout

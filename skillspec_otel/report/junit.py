@@ -1,0 +1,34 @@
+"""Verdicts as JUnit XML. A test case is green or skipped only where the gate lets its run through."""
+
+from __future__ import annotations
+
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+
+from skillspec_otel.model.text import printable
+from skillspec_otel.model.verdict import Gate
+from skillspec_otel.report import summary
+
+
+def junit(gate: Gate) -> bytes:
+    suites: dict[str, list[TestCase]] = {}
+    for run in gate.runs:
+        skill = printable(run.skill_id or "unknown")
+        case = TestCase(printable(run.run_id), skill)
+        if run.verdict != "pass" or run.findings:
+            lines = [printable(line) for line in summary.why(run)]
+            kind = Failure if run.is_bad else Skipped if gate.forgives(run) else Error
+            result = kind(f"{run.label}: {'; '.join(lines)}", run.reason or run.label)
+            result.text = "\n".join([*lines, *(printable(proof.row or proof.id) for proof in run.missing_proof)])
+            case.result = [result]
+        suites.setdefault(skill, []).append(case)
+    for error in gate.errors:
+        case = TestCase(printable(error.place), "skillspec-otel")
+        case.result = [Error(printable(error), type(error).__name__)]
+        suites.setdefault("skillspec-otel", []).append(case)
+    document = JUnitXml("SkillSpec alignment")
+    for name, cases in suites.items():
+        suite = TestSuite(name)
+        suite.add_testcases(cases)
+        document.append(suite)
+    document.update_statistics()
+    return b'<?xml version="1.0" encoding="utf-8"?>\n' + bytes(document.tostring()) + b"\n"
