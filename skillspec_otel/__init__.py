@@ -1,10 +1,11 @@
 """Send SkillSpec and harness RSI traces through OpenTelemetry, and get them back byte for byte."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from skillspec_otel.model.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from skillspec_otel.api import export_runs, import_runs
+    from skillspec_otel.api import export_runs, import_runs, read_traces
     from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, SkillSpecOtelError
     from skillspec_otel.model.results import Report, RunResult
     from skillspec_otel.model.version import __version__
@@ -13,9 +14,8 @@ if TYPE_CHECKING:
     from skillspec_otel.recorder.recorder import Recorder
     from skillspec_otel.recorder.run import Run
 
-# Loaded on first use, so that a command pays only for what it runs.
 _MODULES = {
-    "api": ["export_runs", "import_runs"],
+    "api": ["export_runs", "import_runs", "read_traces"],
     "model.errors": ["BackendError", "InputError", "NotFoundError", "SkillSpecOtelError"],
     "model.results": ["Report", "RunResult"],
     "model.version": ["__version__"],
@@ -40,16 +40,8 @@ __all__ = [
     "current_run",
     "export_runs",
     "import_runs",
+    "read_traces",
 ]
 
 
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            globals()[name] = value = getattr(import_module(f"{__name__}.{module}"), name)
-            return value
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = lazy_exports(__name__, _MODULES)

@@ -1,11 +1,11 @@
-"""`export` and `import` as functions. They start no worker processes unless asked to."""
+"""`export`, `import` and the reading of RSI traces as functions. They start no worker processes unless asked to."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
-from typing import Literal, Unpack
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from skillspec_otel.jobs.options import (
     Access,
@@ -19,9 +19,13 @@ from skillspec_otel.jobs.options import (
     source_of,
 )
 from skillspec_otel.jobs.workers import Workers
-from skillspec_otel.model.errors import InputError, gravest
+from skillspec_otel.model.errors import InputError, NotFoundError, gravest
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.times import Moment, parse_moment
+
+if TYPE_CHECKING:
+    from skillspec_otel.recorder.native import Afterwards
+    from skillspec_otel.rsi.trace import Trace
 
 VERIFY_WAIT_S = 15.0
 
@@ -81,21 +85,53 @@ def import_runs(
 ) -> Report:
     """Rebuild run directories in `out` from files or `from_url`. The options are those of `skillspec-otel import`.
 
-    An `open` or `incomplete` run is a result, not an error: look at each run's `status`, or at the report's `ok`. If any
-    input cannot be read, the good runs are still written, and then a SkillSpecOtelError is raised, with its `report`.
+    An `open` or `incomplete` run is a result, not an error: see each run's `status`, or the report's `ok`. If any input
+    cannot be read, the good runs are still written, and then a SkillSpecOtelError is raised, with its `report`.
     """
     from skillspec_otel.jobs.import_ import import_
 
-    labeller = None
-    if boundary is not None:
-        from skillspec_otel.recorder.boundary import load_boundary
-        from skillspec_otel.recorder.native import Afterwards
-
-        labeller = Afterwards(load_boundary(boundary))
-    source = source_of(files, labeller, **telemetry)
+    source = source_of(files, _labeller(boundary), **telemetry)
     if not source.files and not source.backend:
         raise InputError("import", "there is nothing to read", "Name a file (- for standard input), or give --from URL")
     return _checked(import_(source, os.fspath(out), _as_workers(workers), write_partial=partial))
+
+
+def read_traces(
+    paths: Paths | None = None,
+    *,
+    boundary: PathLike | None = None,
+    workers: Workers | int = 1,
+    notes: list[str] | None = None,
+    **telemetry: Unpack[Telemetry],
+) -> Iterator[Trace]:
+    """The RSI traces in files, run directories, folders of either, or telemetry, for `skillspec_otel.rsi`.
+
+    With `boundary`, plain SkillSpec runs and other instrumentation's spans join in. If any input cannot be read, this
+    raises after the last trace, so that no result rests on part of the data unawares.
+    """
+    from skillspec_otel.jobs.load import load_runs
+    from skillspec_otel.rsi.intake import traces_of
+
+    labeller, report = _labeller(boundary), Report()
+    runs = load_runs(source_of(paths, labeller, **telemetry), _as_workers(workers), report)
+    count = 0
+    for trace in traces_of(runs, labeller.boundary if labeller else None, report.notes):
+        count += 1
+        yield trace
+    if notes is not None:
+        notes += report.notes
+    _checked(report)
+    if not count:
+        raise NotFoundError("the input", "it holds no RSI items", "For plain SkillSpec runs, add --boundary FILE")
+
+
+def _labeller(boundary: PathLike | None) -> Afterwards | None:
+    if boundary is None:
+        return None
+    from skillspec_otel.recorder.boundary import load_boundary
+    from skillspec_otel.recorder.native import Afterwards
+
+    return Afterwards(load_boundary(boundary))
 
 
 def _as_workers(workers: Workers | int) -> Workers:

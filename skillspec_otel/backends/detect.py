@@ -26,5 +26,5 @@ def connect(target: Target, new_file: NewFile) -> Backend:
     raise refusal or BackendError(
         target.shown,
         "it does not answer as Jaeger, Tempo or Zipkin does",
-        "Give the query address, with any path prefix: by default port 16686 for Jaeger, 3200 for Tempo, 9411 for Zipkin",
+        "Give its query address, with any path prefix. The usual ports: Jaeger 16686, Tempo 3200, Zipkin 9411",
     )

@@ -94,7 +94,7 @@ class Backend(ABC):
         return self.connection.request(self._url(path, parameters), self._save, headers=headers)
 
     def exhaust(self, ask: Callable[[int, int, int], Reply | None], since_ns: int, until_ns: int) -> Iterator[Reply]:
-        """Every hit of `ask(since_ns, until_ns, limit)`. A full answer may be capped, so ask for more, or for less time."""
+        """Every hit of `ask(since_ns, until_ns, limit)`. After a full answer, ask for more, or for less time."""
         windows = [(since_ns, until_ns)]
         while windows:
             since_ns, until_ns = windows.pop()

@@ -64,10 +64,8 @@ class _Demo:
     def run(self) -> bool:
         original, spans = self._record(), self._folder / "spans.jsonl"
         (sent,) = export_runs(original, to=spans).runs
-        _step(
-            "2. Export it as OpenTelemetry spans",
-            f"{sent.records['decision']} decision events and {sent.records['ledger']} ledger rows, sealed, in {spans.name}",
-        )
+        counts = f"{sent.records['decision']} decision events and {sent.records['ledger']} ledger rows"
+        _step("2. Export it as OpenTelemetry spans", f"{counts}, sealed, in {spans.name}")
 
         (back,) = import_runs(spans, out=self._folder / "imported").runs
         is_same = back.path is not None and _contents(Path(back.path)) == _contents(original)

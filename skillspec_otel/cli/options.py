@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MOST_PROCESSES_BY_DEFAULT = 8
 
 
-def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -35,12 +35,12 @@ def seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | 
     return value
 
 
-def _pairs(separators: str) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], dict[str, str]]:
+def pairs(separators: str) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], dict[str, str]]:
     def parse(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-        pairs = [re.split(f"[{separators}]", text, maxsplit=1) for text in texts]
-        if any(len(pair) < 2 for pair in pairs):
+        split = [re.split(f"[{separators}]", text, maxsplit=1) for text in texts]
+        if any(len(pair) < 2 for pair in split):
             raise click.BadParameter(f"write it as {parameter.metavar}")  # not quoted: it may be a credential
-        return {name.strip(): value.strip() for name, value in pairs}
+        return {name.strip(): value.strip() for name, value in split}
 
     return parse
 
@@ -59,7 +59,7 @@ jobs = click.option(
     callback=_workers,
     help="Processes to use.  [default: one a core]",
 )
-endpoint = _together(
+endpoint = together(
     click.option(
         "--endpoint", metavar="URL", help="OTLP base URL.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or localhost:4318]"
     ),
@@ -69,17 +69,17 @@ endpoint = _together(
         help="[default: OTEL_EXPORTER_OTLP_PROTOCOL, or http/protobuf]",
     ),
 )
-destination = _together(
+destination = together(
     click.option("--to", metavar="FILE", help="Write OTLP JSON lines to FILE (- for standard output)."),
     endpoint,
 )
-access = _together(
+access = together(
     click.option(
         "--header",
         "headers",
         multiple=True,
         metavar="NAME=VALUE",
-        callback=_pairs("=:"),
+        callback=pairs("=:"),
         help="Header for the query API.",
     ),
     click.option("--token", envvar="SKILLSPEC_OTEL_TOKEN", show_envvar=True, help="Bearer token for the query API."),
@@ -93,7 +93,7 @@ def wait(help: str) -> Callable[[F], F]:
     return click.option("--wait", is_flag=False, flag_value="60s", metavar="[TIME]", callback=seconds, help=help)
 
 
-telemetry = _together(
+telemetry = together(
     click.option("--from", "from_url", metavar="URL", help="Pull from Jaeger, Tempo or Zipkin."),
     click.option("--run", multiple=True, metavar="ID", help="This run. Repeatable."),
     click.option("--trace", multiple=True, metavar="ID", help="The runs in this trace. Repeatable."),
@@ -102,7 +102,7 @@ telemetry = _together(
     click.option("--service", metavar="NAME", help="Runs of this service."),
     click.option("--skill", metavar="ID", help="Runs of this skill."),
     click.option(
-        "--where", multiple=True, metavar="KEY=VALUE", callback=_pairs("="), help="Runs with this resource attribute."
+        "--where", multiple=True, metavar="KEY=VALUE", callback=pairs("="), help="Runs with this resource attribute."
     ),
     wait("Ask again until the runs are whole, for this long.  [alone: 60s]"),
     access,

@@ -12,7 +12,7 @@ from skillspec_otel.jobs.options import source_of
 from skillspec_otel.jobs.workers import Workers
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import WHOLE
-from skillspec_otel.report.story import outline, story_of
+from skillspec_otel.report.story import Story, outline, story_of
 from skillspec_otel.report.terminal import list_lines, story_lines
 
 
@@ -34,7 +34,8 @@ def command(paths: tuple[str, ...], lines: int, workers: Workers, as_json: bool,
       skillspec-otel show runs/run-17
       skillspec-otel show --from http://localhost:16686 --since 2h
     """
-    report, stories = Report(), []
+    report = Report()
+    stories: list[Story] = []
     for run in load_runs(source_of(paths, **given), workers, report):
         is_told = not stories or bool(given["run"])
         stories.append(story_of(without_credentials(run), lines) if is_told else outline(without_credentials(run)))

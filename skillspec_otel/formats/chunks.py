@@ -72,7 +72,8 @@ def cut(name: str, path: str, *, is_guess: bool = False) -> Iterator[Chunk]:
                 end = _end_of_documents(descriptor, start, size)
             else:
                 end = _end_of_messages(name, descriptor, start, size, framing)
-            end, documents = (end, [[(start, end)]]) if end else _split_large(name, descriptor, start, size)
+            whole: Parts = [(start, end or size)]
+            end, documents = (end, [whole]) if end else _split_large(name, descriptor, start, size)
             yield from (Chunk(name, path, framing, parts, end == size, is_guess) for parts in documents)
             start = end
 

@@ -48,7 +48,7 @@ def _dotted(attributes: Attributes, prefix: str = "") -> Attributes:
     """The table's JSON schema hands dotted keys back as nested objects."""
     if not prefix and dict not in map(type, attributes.values()):
         return attributes
-    flat = {}
+    flat: Attributes = {}
     for key, value in attributes.items():
         flat |= _dotted(value, f"{prefix}{key}.") if type(value) is dict else {prefix + key: value}
     return flat

@@ -108,8 +108,8 @@ def _read_documents(chunk: Chunk, text: bytes, wanted: Wanted, batch: Batch) -> 
     for offset, document in _documents(text, document_starts(text)):
         try:
             _read_leniently(document, wanted, batch)
-        except (ValueError, RecursionError) as error:
-            failures += _salvage(offset, document, error, wanted, batch)
+        except (ValueError, RecursionError) as failure:
+            failures += _salvage(offset, document, failure, wanted, batch)
     if not failures:
         return None
     if not batch.seen and all(isinstance(error, _NotSpansError) for _, _, error in failures) and not chunk.offset:

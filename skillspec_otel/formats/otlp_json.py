@@ -94,9 +94,9 @@ def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
             scopes = group.scope_spans or group.instrumentation_library_spans or ()
             texts = [text for scope in scopes for text in scope.spans or ()]
             batch.seen += len(texts)
-            if any_wanted and (texts := list(filter(wanted, map(bytes, texts)))):
+            if any_wanted and (ours := [text for text in map(bytes, texts) if wanted(text)]):
                 resource = _attributes((_decode_resource(group.resource) or _Resource()).attributes)
-                batch.spans += [_span(_decode_span(text), resource) for text in texts]
+                batch.spans += [_span(_decode_span(text), resource) for text in ours]
 
 
 def read_snake_case(document: bytes, wanted: Wanted, batch: Batch) -> None:

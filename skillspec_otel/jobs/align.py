@@ -147,7 +147,7 @@ def _obstacle(run: Run) -> tuple[Reason, str] | None:
     if run.changed:
         return "changed_since_import", "its files are no longer those that were imported"
     if run.status in ("incomplete", "open"):
-        return run.status, "; ".join(run.problems or run.notes) or "more may follow"  # type: ignore[return-value]
+        return run.status, "; ".join(run.problems or run.notes) or "more may follow"
     if run.marks.withheld:
         return "masked", f"its verdict turns on {in_plain_words(run.marks.withheld)}, which is not here as it was"
     if DECISION not in run.records:
@@ -189,7 +189,7 @@ def _keep(alignment: aligner.Alignment, reports: str, run_id: str, uses: Counter
 
 
 def verdict_span(run: Run, judgement: Judgement) -> Span:
-    """The verdict as a late score. All of it follows from the run and the verdict, so publishing twice changes nothing."""
+    """The verdict as a late score. It follows from the run and the verdict, so publishing twice changes nothing."""
     encoder = Encoder(run.run_id, Policy(), time_ns=0, key=run.key)
     encoder.admit({stream: records if stream == DECISION else records[:2] for stream, records in run.records.items()})
     ends = [time_of(fields_of(stream, record)) for stream, records in run.records.items() for record in records[-8:]]

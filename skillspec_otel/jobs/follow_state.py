@@ -1,4 +1,4 @@
-"""What `--follow` has sent of each run. It is only a bookmark: without it, runs are sent again, which changes nothing."""
+"""What `--follow` has sent of each run. Only a bookmark: without it, runs are sent again, which is harmless."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class State:
                 os.makedirs(os.path.dirname(os.path.abspath(self.path)), mode=0o700, exist_ok=True)
             self._database = sqlite3.connect(self.path, timeout=30)
             self._database.execute(
-                "CREATE TABLE IF NOT EXISTS sent_v1 (destination TEXT, run BLOB, sent BLOB, PRIMARY KEY (destination, run))"
+                "CREATE TABLE IF NOT EXISTS sent_v1 (destination, run, sent, PRIMARY KEY (destination, run))"
             )
             if isinstance(to, str) and not os.path.exists(to):
                 self._database.execute("DELETE FROM sent_v1 WHERE destination = ?", [self._destination])

@@ -20,6 +20,7 @@ from skillspec_otel.jobs.selection import Selection
 from skillspec_otel.jobs.spool import Bundle, Labeller, Spool, digest
 from skillspec_otel.jobs.workers import Workers
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
+from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import WHOLE, Run
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import EARLIEST_NS

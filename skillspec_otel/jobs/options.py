@@ -49,7 +49,7 @@ class Telemetry(Access, total=False):
 
 def as_strings(one_or_many: Paths | None) -> tuple[str, ...]:
     many = [one_or_many] if isinstance(one_or_many, str | os.PathLike) else one_or_many or ()
-    return tuple(dict.fromkeys(map(os.fspath, many)))
+    return tuple(dict.fromkeys(os.fspath(each) for each in many))
 
 
 def check_names(options: Mapping[str, object], known: type) -> None:

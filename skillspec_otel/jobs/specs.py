@@ -44,8 +44,8 @@ class Specs:
         """Versions are fingerprinted only until the one that is asked for turns up."""
         if skill_id not in self._versions:
             today = {fingerprint_of(spec.path): spec for spec in reversed(self.current(skill_id))}
-            past = (old for spec in self.current(skill_id) if self._use_history for old in self._history(spec))
-            self._versions[skill_id] = today, past
+            older = (old for spec in self.current(skill_id) if self._use_history for old in self._history(spec))
+            self._versions[skill_id] = today, older
         known, past = self._versions[skill_id]
         while fingerprint not in known and (old := next(past, None)):
             with suppress(InputError):  # not every commit holds a valid spec

@@ -42,16 +42,18 @@ def changed_runs(
             stop.wait(_TICK_MS / 1000)
             yield set()
             continue
-        options = {"debounce": _TICK_MS, "rust_timeout": _TICK_MS, "yield_on_timeout": True, "poll_delay_ms": 1000}
         try:
             for changes in watchfiles.watch(
                 *present,
                 watch_filter=None,
+                debounce=_TICK_MS,
+                rust_timeout=_TICK_MS,
+                yield_on_timeout=True,
                 stop_event=stop,
                 force_polling=force_polling,
+                poll_delay_ms=1000,
                 ignore_permission_denied=True,
-                **options,
-            ):  # type: ignore[arg-type]
+            ):
                 if _identities(folders) != present:
                     break
                 # The first scan comes after the watch has begun, so nothing falls between the two.
@@ -64,9 +66,7 @@ def changed_runs(
         except (OSError, RuntimeError) as error:
             if force_polling:
                 raise InputError(", ".join(folders), f"it cannot be watched ({error})", "Check the folder") from None
-            tell(
-                f"The system cannot watch so many folders ({error}), so they are polled. Raise fs.inotify.max_user_watches."
-            )
+            tell(f"The folders cannot be watched ({error}), so they are polled. Raise fs.inotify.max_user_watches.")
             force_polling = True
     yield scan(list(_identities(folders)))
 

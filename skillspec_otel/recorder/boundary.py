@@ -44,7 +44,7 @@ class Boundary(Struct, frozen=True, eq=False):
     def describe(self, kind: str, subject: str, version: str | None) -> Fields:
         """An item's label, if it has one, and its subject."""
         component = _first_match(self, kind, subject)
-        version = version if version is not None else component and component.version
+        version = component.version if version is None and component else version
         described = {"subject": {"id": subject} if version is None else {"id": subject, "version": version}}
         return {"harness_rsi.scope": component.scope, **described} if component else described
 

@@ -78,7 +78,7 @@ class Run(Block):
         return self._tracks[0].path if self._tracks else None
 
     def decide(self, spec: str | os.PathLike[str], task: str) -> decisions.Decision:
-        """Have the real evaluator decide, and record it. Raises if it cannot, since the harness steers by the answer."""
+        """Have the real evaluator decide, and record it. Raises if it cannot, since the harness steers by it."""
         answer, events = skillspec.decide(os.fspath(spec), task)
         run_id = self.id
         try:

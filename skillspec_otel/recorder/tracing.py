@@ -64,7 +64,7 @@ class Tracing:
         links: Sequence[Link] = (),
     ) -> trace.Span:
         """Under `parent`, or with None, under the current span."""
-        context = parent and trace.set_span_in_context(parent)
+        context = trace.set_span_in_context(parent) if parent else None
         return self._tracer.start_span(name, context, attributes=attributes, links=links, start_time=start_ns)
 
     def start_in_computed_trace(

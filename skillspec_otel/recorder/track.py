@@ -83,7 +83,7 @@ class Track:
                     self._journal = Journal(trace_dir, self._receipt)
             except Exception as error:
                 on_failure(error)
-        self.path = self._journal and self._journal.path
+        self.path = self._journal.path if self._journal else None
         self.root = self._start_root(host, follows, now_ns)
 
     @property

@@ -65,14 +65,10 @@ def outline(run: Run) -> Story:
     times = (time_of(fields_of(stream, record)) for stream, records in run.records.items() for record in records[:4])
     time_ns = next(filter(None, times), None)
     shown = (events[0].get("skill_id") if events else None, data.get("route"), data.get("input"))
-    return Story(
-        printable(run.run_id),
-        "changed" if run.changed else run.status,
-        run.path,
-        format_time(time_ns) if time_ns else None,
-        *(None if value is None else _short(value) for value in shown),  # type: ignore[arg-type]
-        {stream: len(records) for stream, records in run.records.items()},
-    )
+    skill_id, route, task = (None if value is None else _short(value) for value in shown)
+    status, time = "changed" if run.changed else run.status, format_time(time_ns) if time_ns else None
+    counts: dict[str, int] = {stream: len(records) for stream, records in run.records.items()}
+    return Story(printable(run.run_id), status, run.path, time, skill_id, route, task, counts)
 
 
 def story_of(run: Run, most_lines: int) -> Story:

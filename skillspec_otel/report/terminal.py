@@ -41,7 +41,7 @@ def gate_lines(gate: Gate) -> Iterator[str]:
             yield style(run.label, fg="red" if run.is_bad else _COLOURS[run.label]) + row[len(run.label) :]
             yield from (f"          {printable(line)}" for line in summary.why(run))
     if len(gate.runs) > len(runs):
-        yield f"and {counted(len(gate.runs) - len(runs), 'more run')}, none worse than these; --json and --html list them all"
+        yield f"and {counted(len(gate.runs) - len(runs), 'more run')}. --json and --html list them all"
     for cause in summary.missing_proof(gate):
         yield ""
         yield style(printable(f"{cause.title} ({counted(cause.runs, 'run')})"), bold=True)

@@ -21,6 +21,7 @@ from skillspec_otel.runs.receipt import read_receipt
 
 # An RSI item finds its parent's span only in the same block or an earlier one, so those blocks are larger.
 _BLOCK_BYTES: dict[Stream, int] = {LEDGER: 2**20, RSI: 2**23}
+_RUN_ID_FIELDS: dict[Stream, str] = {DECISION: "run_id", RSI: "trace_id", LEDGER: "run_id"}
 
 
 class RunReader:
@@ -41,9 +42,9 @@ class RunReader:
         named = self.receipt.run_id if self.receipt else self._location.trace_id
         if self.receipt or self._location.ranges:
             return check_run_id(named, self.path)
-        for stream, field in (DECISION, "run_id"), (RSI, "trace_id"), (LEDGER, "run_id"):
-            if first.get(stream) and type(named := fields_of(stream, first[stream][0]).get(field)) is str:
-                return check_run_id(named, os.path.join(self.path, FILES[stream]))
+        for stream, field in _RUN_ID_FIELDS.items():
+            if first.get(stream) and type(given := fields_of(stream, first[stream][0]).get(field)) is str:
+                return check_run_id(given, os.path.join(self.path, FILES[stream]))
         return check_run_id(os.path.basename(os.path.abspath(self.path)), self.path)
 
     def modified_ns(self) -> int:
@@ -85,7 +86,7 @@ class RunReader:
 
     def _new_events(self, ending: Ending) -> list[bytes]:
         files, unfinished = list_events(self.entries[FILES[DECISION]])
-        records = []
+        records: list[bytes] = []
         for entry in files[self._event_count :]:
             content = read_small_file(entry)
             self._last_kind = _checked_event(entry, content, self._event_count + len(records) + 1).get("event")

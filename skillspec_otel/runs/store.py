@@ -187,7 +187,7 @@ def _write(folder: str, run: Run) -> None:
 
 
 def _swap_in(staged: str, path: str) -> None:
-    """Replace our files and keep the user's. `events/` is hidden first and shown last, so a kill leaves a partial run."""
+    """Replace our files and keep the user's. `events/` goes first and comes last, so a kill leaves a partial run."""
     new = os.listdir(staged)
     for stream in DECISION, LEDGER:
         whole, partial = (os.path.join(path, table[stream]) for table in (names.FILES, names.PARTIAL_FILES))

@@ -22,7 +22,7 @@ _MOST_RANGES_NAMED = 8
 def split_by_run(pieces: list[Piece]) -> tuple[dict[str, list[Piece]], list[Piece]]:
     """Sort one run id's pieces by key, and set apart its late scores."""
     runs: dict[str, list[Piece]] = {}
-    late = []
+    late: list[Piece] = []
     for piece in pieces:
         (late if piece.stream == keys.LATE_STREAM else runs.setdefault(piece.key, [])).append(piece)
     # A key that only damaged spans bear may be another's, itself damaged. Then they count against every run.

@@ -110,7 +110,7 @@ def _item(name: str, time_ns: int, attributes: Attributes, default_id: str) -> F
 
 
 def _pick(table: Table, attributes: Attributes) -> Fields:
-    fields = {}
+    fields: Fields = {}
     for name, field in table.items():
         if not isinstance(field, Field):
             if members := _pick(field, attributes):

@@ -59,7 +59,7 @@ def bad_news(event_names: Iterable[object]) -> str | None:
 
 def decision_summary(spans: Iterable[Span]) -> Attributes:
     """What the run's own span says of its decision."""
-    summary = {}
+    summary: Attributes = {}
     for span in spans:
         if span.attributes.get(keys.STREAM) != DECISION:
             continue

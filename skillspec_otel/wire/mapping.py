@@ -128,7 +128,7 @@ def _style_of(stream: str, seq: int, record: bytes, attributes: Attributes, text
 
 def _for_show(attributes: Attributes) -> Attributes:
     """The known fields of a raw record, so that it can still be read and searched for."""
-    shown = {}
+    shown: Attributes = {}
     for key, value in attributes.items():
         if type(value) is list:
             shown[key] = [clip(item, 96) for item in value[:16]]

@@ -95,7 +95,8 @@ class Masker:
             ranges += (found.span() for found in re.finditer(re.escape(task_hash), encoded))
         if not ranges:
             return text
-        kept, done = [], 0
+        kept: list[bytes] = []
+        done = 0
         for start, end in sorted(found for found in ranges if found[0] < found[1]):
             if start > done or not kept:
                 kept.append(encoded[done:start])

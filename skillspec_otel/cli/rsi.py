@@ -1,0 +1,218 @@
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from skillspec_otel import rsi
+from skillspec_otel.api import read_traces
+from skillspec_otel.cli import options
+from skillspec_otel.cli.output import print_json, progress, say, show
+from skillspec_otel.jobs.workers import in_batches
+from skillspec_otel.model.errors import Exit
+from skillspec_otel.model.records import RSI
+from skillspec_otel.model.text import counted, printable
+from skillspec_otel.report.terminal import table
+from skillspec_otel.rsi.projection import lines_of
+from skillspec_otel.wire.masking import Masker, Policy
+
+_paths = click.argument("paths", nargs=-1, metavar="[PATH]...")
+_boundary = click.option(
+    "--boundary", metavar="FILE", help="Let plain SkillSpec runs and native spans join in, labeled by this."
+)
+_renames = click.option(
+    "--map",
+    "renames",
+    multiple=True,
+    metavar="OLD=NEW",
+    callback=options.pairs("="),
+    help="Treat one metric or boundary as another. Repeatable.",
+)
+_reading = options.together(_boundary, options.telemetry, options.jobs, options.as_json)
+
+
+@click.group("rsi")
+def command() -> None:
+    """Close the improvement loop over RSI traces.
+
+    A PATH is an RSI file, a run directory, a folder of either, or a file of spans; the default is .skillspec/traces.
+    """
+
+
+def _read(paths: tuple[str, ...] | str, given: dict[str, Any]) -> Iterator[rsi.Trace]:
+    notes: list[str] = []
+    for count, trace in enumerate(read_traces(paths, notes=notes, **given), 1):
+        progress(f"Read {counted(count, 'run')}")
+        yield trace
+    _say_all(notes)
+
+
+def _masked(traces: Iterable[rsi.Trace]) -> Iterator[rsi.Trace]:
+    """A projection is written for someone else to read, and a run on disk is unmasked."""
+    for trace in traces:
+        trace.records = Masker(Policy()).records(RSI, trace.records)
+        yield trace
+
+
+def _say_all(notes: list[str]) -> None:
+    for note in notes:
+        say(note)
+
+
+def _number(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+
+
+def _interval(low: float | None, high: float | None) -> str | None:
+    return None if low is None else f"{_number(low)} to {_number(high)}"
+
+
+def _report_findings(findings: list[rsi.Finding], as_json: bool) -> None:
+    if as_json:
+        print_json({"findings": findings})
+    elif findings:
+        show("\n".join(printable(f"{finding.source}: {finding.rule}: {finding.message}") for finding in findings))
+    say(f"{counted(len(findings), 'finding')}.")
+    sys.exit(Exit.FAILED if findings else Exit.OK)
+
+
+@command.command()
+@_paths
+@click.option("--spec", metavar="FILE", help="Check this improvement spec against the traces, instead.")
+@_renames
+@_reading
+def check(paths: tuple[str, ...], spec: str | None, renames: dict[str, str], as_json: bool, **given: Any) -> None:
+    """Check traces against the producer rules. Exits 1 on a finding."""
+    traces = _read(paths, given)
+    _report_findings(
+        rsi.check_spec(rsi.read_spec(spec), traces, renames=renames) if spec else rsi.check(traces), as_json
+    )
+
+
+@command.command()
+@_paths
+@click.option(
+    "--budget", type=click.IntRange(1), metavar="BYTES", help="The most to print. Payloads give way first, then runs."
+)
+@_reading
+def project(paths: tuple[str, ...], budget: int | None, as_json: bool, **given: Any) -> None:
+    """Print the compact view: one line an item, with bulky payloads compacted."""
+    traces = _masked(_read(paths, given))
+    lines: Iterable[str] = (line for trace in traces for line in lines_of(trace, as_json=as_json))
+    if budget:
+        projection = rsi.project(traces, budget=budget - len('{"lines":[]}  ') * as_json, as_json=as_json)
+        lines = projection.lines
+        if projection.runs_left_out:
+            say(f"The last {counted(projection.runs_left_out, 'run')} did not fit the budget.")
+    if not as_json:
+        for some in in_batches(lines, 4096):
+            show("\n".join(some))
+        return
+    for number, some in enumerate(in_batches(lines, 4096)):
+        click.echo(("," if number else '{"lines":[') + ",".join(some), nl=False)
+    show("]}")
+
+
+@command.command()
+@click.argument("source_id")
+@_paths
+@_reading
+def get(source_id: str, paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Print the whole item behind a source id, such as run-17/42. It is always JSON."""
+    print_json(rsi.get(_read(paths, given), source_id))
+
+
+@command.command()
+@_paths
+@_renames
+@_reading
+def scores(paths: tuple[str, ...], renames: dict[str, str], as_json: bool, **given: Any) -> None:
+    """Show each metric against its target, by component version and by model."""
+    result = rsi.scores(_read(paths, given), renames=renames)
+    if as_json:
+        print_json(result)
+    tables: dict[str, list[list[object]]] = {}
+    for score in () if as_json else result.scores:
+        title = f"{score.metric}, target {score.target:g}, under {score.boundary or 'no boundary'}"
+        row = [f"{score.by} {score.group}", score.measured, score.unmeasured, score.on_target]
+        tables.setdefault(title, []).append([*row, _number(score.mean), _interval(score.low, score.high)])
+    header = ["RUNS WITH", "MEASURED", "UNMEASURED", "ON TARGET", "MEAN", "95% INTERVAL"]
+    if tables:
+        show("\n\n".join("\n".join([printable(title), *table(header, rows)]) for title, rows in tables.items()))
+    _say_all(result.notes if result.scores else [*result.notes, "No run has a score yet. Add some with `evaluate`."])
+    sys.exit(Exit.OK if result.scores else Exit.UNPROVEN)
+
+
+@command.command()
+@_paths
+@click.option("--format", "form", type=click.Choice(["yaml", "markdown"]), default="yaml", show_default=True)
+@click.option(
+    "--with", "author", metavar="COMMAND", help="Have this language-model CLI write it, from a prompt on its input."
+)
+@click.option(
+    "--budget",
+    type=click.IntRange(1),
+    default=200_000,
+    metavar="BYTES",
+    show_default=True,
+    help="Of traces, for --with.",
+)
+@_renames
+@_reading
+def propose(
+    paths: tuple[str, ...],
+    form: str,
+    author: str | None,
+    budget: int,
+    renames: dict[str, str],
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Write an improvement spec. Exits 3 if the evidence is too thin, and 1 if --with writes an unsound one."""
+    notes: list[str] = []
+    if author:
+        traces = list(_masked(_read(paths, given)))
+        spec = rsi.propose_with(author, traces, budget=budget, notes=notes)
+        if findings := rsi.check_spec(spec, traces, renames=renames):
+            say("The spec that it wrote is refused.")
+            _report_findings(findings, as_json)
+    else:
+        spec = rsi.propose(_read(paths, given), renames=renames, notes=notes)
+    _say_all(notes)
+    if as_json:
+        print_json(spec)
+    else:
+        show((spec.to_yaml() if form == "yaml" else spec.to_markdown()).rstrip())
+
+
+@command.command()
+@click.argument("baseline")
+@click.argument("candidate")
+@click.option("--spec", required=True, metavar="FILE", help="The improvement spec whose prediction is tested.")
+@_renames
+@_boundary
+@options.jobs
+@options.as_json
+def compare(baseline: str, candidate: str, spec: str, renames: dict[str, str], as_json: bool, **given: Any) -> None:
+    """Test a spec's prediction on tasks matched by task_id: supported (0), rejected (1) or inconclusive (3)."""
+    result = rsi.compare(_read(baseline, given), _read(candidate, given), rsi.read_spec(spec), renames=renames)
+    if as_json:
+        print_json(result)
+    else:
+        header = ["METRIC", "SHOULD", "TASKS", "BASELINE", "CANDIDATE", "GAIN", "95% INTERVAL", "RESULT"]
+        rows = [
+            [
+                c.metric,
+                c.predicted,
+                c.tasks,
+                *map(_number, (c.baseline, c.candidate, c.gain)),
+                _interval(c.low, c.high),
+                f"{c.outcome}: {c.reason}",
+            ]
+            for c in result.claims
+        ]
+        show("\n".join([*table(header, rows), "", f"{result.outcome}, on {counted(result.tasks, 'matched task')}"]))
+    _say_all(result.notes)
+    sys.exit({"supported": Exit.OK, "rejected": Exit.FAILED, "inconclusive": Exit.UNPROVEN}[result.outcome])

@@ -1,0 +1,126 @@
+"""Each run reduced to what the statistics need. The run is the unit: its items are not independent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from statistics import fmean
+from sys import intern
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from skillspec_otel.model.errors import NotFoundError
+from skillspec_otel.model.scores import VERDICT_METRIC
+from skillspec_otel.model.text import counted
+from skillspec_otel.rsi.trace import MODEL, WORK, Item, Renames, Subject, Trace, is_number
+
+REPEATED_WORK = "repeated_work/v1"
+"""Counted here, with a target of 0: calls and loads that repeat an earlier one of the run, with the same data."""
+
+
+class Component(NamedTuple):
+    kind: str
+    id: str
+    scope: str
+    """`in`, `out`, or empty if it has no label."""
+
+
+class Measure(Struct, gc=False):
+    value: float
+    target: float
+    weight: float
+    gap: float
+    """The distance from the target, which is the wanted value whichever side it is missed on."""
+    item_id: str
+
+
+class Observation(Struct):
+    id: str
+    boundary: str
+    task_id: str | None
+    versions: dict[Component, str]
+    """Several in one run are joined by `+`."""
+    first_items: dict[Component, str]
+    measures: dict[str, Measure]
+    repeats: dict[str, int]
+    """By subject."""
+    repeated_item: str | None
+
+    def of_kind(self, kind: str) -> str:
+        return ", ".join(sorted(name_of(c.id, version) for c, version in self.versions.items() if c.kind == kind))
+
+    @property
+    def models(self) -> str:
+        return self.of_kind(MODEL)
+
+    def measure(self, metric: str) -> Measure | None:
+        if metric == REPEATED_WORK:
+            count = sum(self.repeats.values())
+            return Measure(count, 0, 1, count, self.repeated_item or "")
+        return self.measures.get(metric)
+
+
+def name_of(component_id: str, version: str) -> str:
+    return f"{component_id}@{version}" if version else component_id
+
+
+def observe_all(traces: Iterable[Trace], renames: Renames | None, notes: list[str]) -> list[Observation]:
+    observations, left_out = [], 0
+    components: dict[tuple[object, ...], tuple[Component, str]] = {}
+    for trace in traces:
+        if trace.is_whole:
+            observations.append(_observe(trace, renames or {}, components))
+        else:
+            left_out += 1
+    if left_out:
+        notes.append(f"Left out {counted(left_out, 'run')} that did not come back whole.")
+    if not observations:
+        raise NotFoundError("the input", "it holds no whole RSI trace", "See what there is with `skillspec-otel show`")
+    return observations
+
+
+def _observe(
+    trace: Trace, renames: Renames, components: dict[tuple[object, ...], tuple[Component, str]]
+) -> Observation:
+    boundary = trace.setting("scope_boundary") or ""
+    run = Observation(trace.id, renames.get(boundary, boundary), trace.setting("task_id"), {}, {}, {}, {}, None)
+    scores: dict[str, list[Item]] = {}
+    versions: dict[Component, set[str]] = {}
+    work_done: set[tuple[str, bytes]] = set()
+    for item in trace.items():
+        if item.is_evaluation:
+            if type(item.score) is dict and type(name := item.score.get("name")) is str:
+                scores.setdefault(renames.get(name, name), []).append(item)
+        elif type(item.subject) is Subject and type(item.kind) is str and item.subject.id is not None:
+            key = (item.kind, item.subject, item.scope if item.scope in ("in", "out") else "")
+            if key not in components:  # one object for all runs, to save memory
+                components[key] = Component(item.kind, str(item.subject.id), key[2]), item.version or ""
+            component, version = components[key]
+            if component not in versions:
+                versions[component], run.first_items[component] = set(), intern(str(item.item_id))
+            versions[component].add(version)
+            if item.kind in WORK:
+                if (work := (component.id, bytes(item.data))) in work_done:
+                    run.repeats[component.id] = run.repeats.get(component.id, 0) + 1
+                    run.repeated_item = run.repeated_item or str(item.item_id)
+                work_done.add(work)
+    run.versions = {component: intern("+".join(sorted(found))) for component, found in versions.items()}
+    run.measures = {name: measure for name, items in scores.items() if (measure := _measure(name, items))}
+    return run
+
+
+def _measure(name: str, items: list[Item]) -> Measure | None:
+    """The mean of a run's scores on one metric; of published verdicts, the latest."""
+    items = items[-1:] if name == VERDICT_METRIC else items
+    items = [item for item in items if is_number(item.score.get("value")) and is_number(item.score.get("target"))]
+    if not items:
+        return None
+    pairs = [(item.score["value"], item.score["target"]) for item in items]
+    weight = items[0].score.get("weight")
+    return Measure(
+        fmean(value for value, _ in pairs),
+        pairs[0][1] if len({target for _, target in pairs}) == 1 else fmean(target for _, target in pairs),
+        weight if is_number(weight) else 1,
+        fmean(abs(value - target) for value, target in pairs),
+        str(items[0].item_id),
+    )

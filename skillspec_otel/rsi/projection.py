@@ -1,0 +1,145 @@
+"""The compact view of traces, for a later reader, and the way back from it to what was compacted."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from skillspec_otel.model.errors import InputError, NotFoundError
+from skillspec_otel.model.records import Fields
+from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
+from skillspec_otel.model.text import printable
+from skillspec_otel.rsi.trace import CASE, Trace
+
+COMPACTED = "[compacted]"
+
+_LONGEST_PAYLOADS = (200, 40, 0)  # tried in turn until the budget holds
+_SKELETON = frozenset(["trace_id", "item_id", "parent_id", "kind", "time", SCOPE, "subject", SCORE])
+_JUDGES = (EVALUATION, CASE)
+_HARMLESS_ON_A_JUDGE = ("verdict", "duration_ms")
+_SCORE_FIELDS = ("name", "value", "target", "weight")
+_HEADER_FIELDS = ("scope_boundary", "task_id", "harness_version")
+_encode = msgspec.json.Encoder().encode
+
+
+class Projection(msgspec.Struct):
+    lines: list[str]
+    """One for each run, then one for each of its items: plain text, or JSON."""
+    runs_left_out: int = 0
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+
+def project(traces: Iterable[Trace], *, budget: int | None = None, as_json: bool = False) -> Projection:
+    """`budget` is in bytes. Payloads give way first, then whole runs from the end; never single items."""
+    if budget is None:
+        return Projection([line for trace in traces for line in lines_of(trace, as_json=as_json)])
+    traces = list(traces)
+    for longest in _LONGEST_PAYLOADS:
+        lines: list[str] = []
+        size = 0
+        for done, trace in enumerate(traces):  # noqa: B007 (read after the loop)
+            more = list(lines_of(trace, longest, as_json=as_json))
+            if (size := size + sum(len(line.encode()) + 1 for line in more)) > budget:
+                break
+            lines += more
+        else:
+            return Projection(lines)
+    if not lines:
+        raise InputError("--budget", f"the first run needs {size:,} bytes with every payload compacted", "Raise it")
+    return Projection(lines, len(traces) - done)
+
+
+def lines_of(trace: Trace, longest_payload: int = _LONGEST_PAYLOADS[0], *, as_json: bool = False) -> Iterator[str]:
+    head = {"run_id": trace.id, "status": trace.status}
+    head |= {name: value for name in _HEADER_FIELDS if (value := trace.setting(name))}
+    yield (
+        _json(head)
+        if as_json
+        else printable(" ".join(["#", trace.id, *(f"{k}={v}" for k, v in list(head.items())[1:])]))
+    )
+    judges = _judges(trace)
+    for fields in trace.fields():
+        view = _view(fields, longest_payload, bool(judges) and str(fields.get("item_id")) in judges)
+        source = trace.source(fields.get("item_id"))
+        yield _json({"source": source, **view}) if as_json else _as_text(source, view)
+
+
+def get(traces: Iterable[Trace], source_id: str) -> Fields:
+    """The whole item that a source id, such as `run-17/42`, stands for."""
+    for trace in traces:
+        if source_id.startswith(f"{trace.id}/"):
+            for fields in trace.fields():
+                if trace.source(fields.get("item_id")) == source_id:
+                    return fields
+    raise NotFoundError(source_id, "no item has this source id", "Write it as `rsi project` does, like run-17/42")
+
+
+def _judges(trace: Trace) -> set[str]:
+    """Evaluations, test definitions and all beneath them. Their payloads may say how the scoring is done."""
+    children: dict[str, list[str]] = {}
+    waiting = []
+    for item in trace.items():
+        children.setdefault(str(item.parent_id), []).append(item_id := str(item.item_id))
+        if item.kind in _JUDGES:
+            waiting.append(item_id)
+    found = set()
+    while waiting:
+        found.add(item_id := waiting.pop())
+        waiting += children.pop(item_id, ())
+    return found
+
+
+def _view(fields: Fields, longest_payload: int, is_judge: bool) -> Fields:
+    view = {name: fields[name] for name in ("parent_id", "kind", SCOPE) if name in fields}
+    for name, known in ("subject", ("id", "version")), (SCORE, _SCORE_FIELDS):
+        if type(value := fields.get(name)) is dict:
+            view[name] = {key: member if key in known else COMPACTED for key, member in value.items()}
+    for name, value in fields.items():
+        if name not in _SKELETON:
+            view[name] = _compact(value, 0 if is_judge and name not in _HARMLESS_ON_A_JUDGE else longest_payload)
+    return view
+
+
+def _compact(value: Any, longest: int) -> Any:
+    if not longest:
+        return COMPACTED
+    if _size(value) <= longest:
+        return value
+    if type(value) is dict:  # its small members, such as a query beside a result, are worth keeping
+        members = {key: member if _size(member) <= longest // 2 else COMPACTED for key, member in value.items()}
+        if _size(members) <= 2 * longest:
+            return members
+    return COMPACTED
+
+
+def _size(value: Any) -> int:
+    return len(value) if type(value) is str else len(_json(value))
+
+
+def _json(value: Any) -> str:
+    try:
+        text = _encode(value).decode()
+    except UnicodeEncodeError:
+        return json.dumps(value)
+    return text if text.isprintable() else json.dumps(msgspec.json.decode(text))
+
+
+def _as_text(source: str, view: Fields) -> str:
+    words = [source, str(view.pop("kind", "?"))]
+    if (scope := view.pop(SCOPE, None)) or words[1] != EVALUATION:
+        words.append(f"[{scope or 'unlabeled'}]")
+    if subject := view.pop("subject", None):
+        words.append(f"{subject.get('id')}@{subject['version']}" if "version" in subject else str(subject.get("id")))
+    if score := view.pop(SCORE, None):
+        words.append(f"{score.pop('name', '?')}={_json(score.pop('value', None))}")
+        view = score | view
+    if parent := view.pop("parent_id", None):
+        words.append(f"parent={parent}")
+    words += [f"{name}={value if value is COMPACTED else _json(value)}" for name, value in view.items()]
+    return printable(" ".join(words))
