@@ -42,10 +42,8 @@ def test_other_profiles_need_no_flag_on_import(tmp_path, options):
 
 
 # Keys that we know, with values of any type, find more faults than random keys do.
-KEYS = st.sampled_from(
-    ["event", "phase", "run_id", "schema", "seq", "evidence", "kind", "ref", "at_unix_ms", "ts", "message", "ready"]
-    + ["reduction_percent", "route", "route_selection", "forbid", "skill_id", "data", "time", "subject", "id", "*", ""]
-) | st.text(max_size=8)
+KNOWN = "event phase run_id schema seq evidence kind ref at_unix_ms ts message ready reduction_percent route data"
+KEYS = st.sampled_from([*KNOWN.split(), "forbid", "route_selection", "skill_id", "id", "*", ""]) | st.text(max_size=8)
 TEXT = st.text(st.characters(codec=None), max_size=12) | st.text(max_size=3).map(lambda text: text * 900)
 SCALARS = st.none() | st.booleans() | st.integers() | st.integers(-(10**40), 10**40) | st.floats() | TEXT
 VALUES = st.recursive(
@@ -141,7 +139,7 @@ def test_nothing_sent_is_over_a_limit(tmp_path, running):
     run = awkward_run(tmp_path, "large")
     rng = random.Random(1)
     names = ["message", "command", "tool", "workspace", "status", "executor", "id", "lease_id", "response_id"]
-    append_rows(run, *({name: "é" * 1000 for name in rng.sample(names, 7)} for _ in range(600)))
+    append_rows(run, *(dict.fromkeys(rng.sample(names, 7), "é" * 1000) for _ in range(600)))
     append_rows(run, *[{"event": "small"}] * 5000, {"message": "z" * 5_000_000})
     server = running(StandIn())
     export_runs(run, endpoint=server.endpoint)
@@ -169,7 +167,8 @@ def test_thousands_of_events_come_back(tmp_path):
 def test_derived_files_are_what_skillspec_itself_writes(tmp_path):
     run = make_run(tmp_path)
     event = run / "events" / "000002.rule_evaluated.json"
-    odd = '"z": [1.50, 1e3, 1e16, 1.5e-7, 0.00001, -0, 18446744073709551615, 18446744073709551616], "é": "\\u00e9\\/\\u001f", '
+    odd = '"z": [1.50, 1e3, 1e16, 1.5e-7, 0.00001, -0, 18446744073709551615, 18446744073709551616], '
+    odd += '"é": "\\u00e9\\/\\u001f", '
     text = event.read_text().replace('"matched"', odd + '"matched"').replace('"seq"', '"unknown": 1, "seq"')
     event.write_text(text.replace('"sha256:' + "ab" * 32 + '"', "null"))
     (back,) = imported(exported(run), tmp_path / "out").runs

@@ -153,9 +153,10 @@ def test_a_damaged_copy_leaves_a_whole_import_alone(tmp_path):
     imported(spans, tmp_path / "out")
     damaged = copy.deepcopy(spans)
     damaged[2]["events"].pop()
-    assert imported(damaged, tmp_path / "out", partial=True).runs[0].status == "incomplete"
+    imported(damaged, tmp_path / "out", partial=True)
     assert records(tmp_path / "out" / "run-1") == records(run)
-    assert imported(damaged + spans, tmp_path / "mended").ok
+    assert not imported(damaged, tmp_path / "alone").ok
+    assert imported(damaged + exported(run, profile="attributes"), tmp_path / "mended").ok
 
 
 def test_two_runs_with_one_id_both_import(tmp_path):

@@ -19,6 +19,7 @@ from skillspec_otel.formats.sources import unpack
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.spans import Batch
 
+_Failure = tuple[int, bytes, Exception]  # a document, after its offset in the chunk
 _Reader = Callable[[bytes, Wanted, Batch], None]
 
 # The first of these in a document tells its dialect. A dialect's module is loaded when it is first met.
@@ -35,6 +36,7 @@ _SIGNS = {
 _first_sign = re.compile(b'"(?:%b)' % b"|".join(b"(%b)" % sign for sign in _SIGNS)).search
 _READERS = list(_SIGNS.values())
 _NO_SPANS = re.compile(rb'\[\s*\]|\{\s*(?:\}|"(?:data|trace|result)"\s*:\s*(?:null|\[\s*\]|\{\s*\}))')
+_JSON_START = re.compile(rb"\{|\[\s*[{\[\]]")
 _SPACE = b" \t\r\n\0"  # Zipkin's replies can end in NUL bytes
 _BOM = b"\xef\xbb\xbf"
 _MOST_ERRORS_A_CHUNK = 5
@@ -67,7 +69,7 @@ def _reader(name: str) -> _Reader:
 
 def _read_document(document: bytes, wanted: Wanted, batch: Batch) -> None:
     """All of it or nothing. Raises ValueError or RecursionError."""
-    if not document.startswith((b"{", b"[")):
+    if not _JSON_START.match(document):
         raise _NotSpansError
     if (sign := _first_sign(document)) and (reader := _READERS[(sign.lastindex or 1) - 1]):
         found = Batch()
@@ -104,34 +106,40 @@ def _documents(text: bytes, starts: Iterator[int]) -> Iterator[tuple[int, bytes]
 
 
 def _read_documents(chunk: Chunk, text: bytes, wanted: Wanted, batch: Batch) -> None:
-    failures: list[tuple[int, bytes, Exception]] = []
+    failures: list[_Failure] = []
     for offset, document in _documents(text, document_starts(text)):
         try:
             _read_leniently(document, wanted, batch)
         except (ValueError, RecursionError) as failure:
             failures += _salvage(offset, document, failure, wanted, batch)
-    if not failures:
-        return None
-    if not batch.seen and all(isinstance(error, _NotSpansError) for _, _, error in failures) and not chunk.offset:
-        return _refuse_file(chunk, batch)
+    if failures:
+        _report(chunk, text, failures, wanted, batch)
+
+
+def _report(chunk: Chunk, text: bytes, failures: list[_Failure], wanted: Wanted, batch: Batch) -> None:
+    is_among_spans = batch.seen or chunk.offset
+    if not is_among_spans and all(isinstance(error, _NotSpansError) for _, _, error in failures):
+        _refuse_file(chunk, batch)
+        return
     offset, document, error = failures[-1]
     is_last_line = chunk.is_last and text.endswith(document) and b"\n" not in document
-    if is_last_line and (batch.seen or chunk.offset) and _is_cut(document, error):
+    if is_last_line and is_among_spans and _is_cut(document, error):
         failures.pop()
         batch.unfinished = document
         batch.notes.append(f"{_place(chunk, offset)} is cut short, or still being written, and was left out.")
-    for offset, document, error in failures[:_MOST_ERRORS_A_CHUNK]:
-        batch.errors.append(_explain(chunk, offset, document, error))
-    return None
+    # A console exporter shares its file with whatever else the program prints.
+    strays = {at for at, document, error in failures if isinstance(error, _NotSpansError) and not wanted(document)}
+    if strays and batch.seen:
+        batch.notes.append(f"Passed over text that is not spans, from {_place(chunk, min(strays))}.")
+    broken = [failure for failure in failures if failure[0] not in strays]
+    batch.errors += [_explain(chunk, *failure) for failure in broken[:_MOST_ERRORS_A_CHUNK]]
 
 
-def _salvage(
-    offset: int, document: bytes, error: Exception, wanted: Wanted, batch: Batch
-) -> list[tuple[int, bytes, Exception]]:
+def _salvage(offset: int, document: bytes, error: Exception, wanted: Wanted, batch: Batch) -> list[_Failure]:
     """A broken line, or a stray one, runs into its neighbours. Read those, and return what is really broken."""
     edges = (found.end() for found in re.finditer(rb"\n(?=[^\s}\]])|\n[}\]]\r?\n", document))
     pieces = list(_documents(document, edges))
-    failures: list[tuple[int, bytes, Exception]] = []
+    failures: list[_Failure] = []
     found = Batch()
     for start, piece in pieces if len(pieces) > 1 and _first_sign(document) else ():
         try:

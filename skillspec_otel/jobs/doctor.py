@@ -95,7 +95,13 @@ def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers
 
     names = {f"{prefix}-{name}": name for name in [*probes, "old"]}
     source = Source(backend=backend, selection=Selection(run_ids=tuple(names)), wait_s=wait_s)
-    with gathered(source, workers, lambda runs: sum(run.seal is not None for run in runs) == len(names)) as spool:
+    counts: list[int] = []
+
+    def has_all_arrived(runs: list[Run]) -> bool:
+        counts.append(len(runs))
+        return counts[-3:] == [len(names)] * 3  # thrice, since a run may arrive in parts
+
+    with gathered(source, workers, has_all_arrived) as spool:
         arrived = [run for bundle in spool.bundles() for run in runs_of(bundle, source.selection)]
         seen = spool.seen
     back = {names[run.run_id]: run for run in arrived if run.run_id in names}

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -22,6 +23,7 @@ STALL_S = 3.0
 """How long a flush waits for a backend that is taking nothing."""
 _LONGEST_FLUSH_S = 60.0
 _DELAY_S = 0.5
+_FORK_WAIT_S = 1.0
 _MOST_QUEUED = 2**16
 _MOST_IN_A_REQUEST = 512
 
@@ -29,12 +31,14 @@ _MOST_IN_A_REQUEST = 512
 class Queue(SpanProcessor):
     """Like the SDK's batch processor, but requests stay under 3 MiB, and a flush is bounded and tells the truth."""
 
-    def __init__(self, exporter: SpanExporter) -> None:
-        self._exporter = exporter
+    def __init__(self, new_exporter: Callable[[], SpanExporter]) -> None:
+        self._new_exporter = new_exporter
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        self._exporter: SpanExporter | None = new_exporter()
+        os.register_at_fork(before=self._pause, after_in_parent=self._resume, after_in_child=self._reset)
 
     def _reset(self) -> None:
+        self._exporter = None  # a forked process must not share its parent's connection
         self._spans: deque[ReadableSpan] = deque()
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
@@ -42,6 +46,16 @@ class Queue(SpanProcessor):
         self._waiting_since: float | None = None
         """When the first request since the last success began."""
         self._has_lost_spans = False
+        self._exporting = threading.RLock()
+
+    def _pause(self) -> None:
+        """A child would inherit whatever a request in flight has half imported. A stalled one is past that."""
+        if time.monotonic() - (self._waiting_since or time.monotonic()) < _FORK_WAIT_S:
+            self._exporting.acquire(timeout=_FORK_WAIT_S)
+
+    def _resume(self) -> None:
+        with suppress(RuntimeError):  # if it was not acquired
+            self._exporting.release()
 
     def on_end(self, span: ReadableSpan) -> None:
         if len(self._spans) >= _MOST_QUEUED:
@@ -94,7 +108,8 @@ class Queue(SpanProcessor):
 
     def _export(self, batch: list[ReadableSpan]) -> None:
         self._waiting_since = self._waiting_since or time.monotonic()
-        with suppress(Exception):  # the thread must outlive any exporter's fault
+        with self._exporting, suppress(Exception):  # the thread must outlive any exporter's fault
+            self._exporter = self._exporter or self._new_exporter()
             if self._exporter.export(batch) == SpanExportResult.SUCCESS:
                 self._waiting_since = None
                 return
@@ -106,19 +121,19 @@ class OwnProvider(TracerProvider):
     """Its flush needs no watching."""
 
 
-def _exporter() -> SpanExporter | None:
+def _exporter() -> Callable[[], SpanExporter] | None:
     environ = os.environ
     name = environ.get("OTEL_TRACES_EXPORTER", "").strip().lower()
     if name in ("none", "console"):
-        return ConsoleSpanExporter() if name == "console" else None
+        return ConsoleSpanExporter if name == "console" else None
     protocol = environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "")
     if protocol.strip() == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
 
-        return GrpcExporter()
+        return GrpcExporter
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
 
-    return HttpExporter()
+    return HttpExporter
 
 
 @cache

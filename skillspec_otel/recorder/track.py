@@ -85,11 +85,12 @@ class Track:
                 on_failure(error)
         self.path = self._journal.path if self._journal else None
         self.root = self._start_root(host, follows, now_ns)
+        self._is_traced = self.root.is_recording()
 
     @property
     def is_kept(self) -> bool:
         """Whether what is recorded goes anywhere."""
-        return self._journal is not None or self.root.get_span_context().trace_flags.sampled
+        return self._journal is not None or self._is_traced
 
     def parent(self) -> trace.Span | None:
         """None, for the current span, if that is in this run's trace; otherwise the run's own."""

@@ -19,6 +19,7 @@ from skillspec_otel.rsi.rules import Finding
 from skillspec_otel.rsi.trace import REQUIREMENT, Renames, Trace
 
 _Amount = Annotated[float, Meta(ge=0, le=1e300)]
+_MOST_ALIASES = 16
 _MAX_BYTES = 2**20
 _FENCED = re.compile(r"^(`{3,})(?:ya?ml|json)?[ \t\r]*\n(.*?)^\1", re.DOTALL | re.MULTILINE)
 
@@ -86,12 +87,15 @@ class ImprovementSpec(_Part, kw_only=True):
         return "\n".join([*lines, "## Spec", "", "```yaml", self.to_yaml() + "```", ""])
 
 
-class _NoAliases(yaml.BaseLoader):
-    """Every scalar stays text, so version `1.10` does too. An alias can make a small file huge."""
+class _Loader(yaml.BaseLoader):
+    """Every scalar stays text, so version `1.10` does too. Aliases are few, or a small file could be huge."""
+
+    _aliases = 0
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError("an alias (*name) is not allowed here")
+        self._aliases += self.check_event(yaml.AliasEvent)
+        if self._aliases > _MOST_ALIASES:
+            raise yaml.YAMLError(f"it has more than {_MOST_ALIASES} aliases")
         return super().compose_node(parent, index)
 
 
@@ -102,7 +106,7 @@ def parse_spec(text: str, place: str) -> ImprovementSpec:
         raise InputError(place, "the spec is larger than 1 MiB", advice)
     text = next((block for _, block in reversed(_FENCED.findall(text))), text)
     try:
-        fields = msgspec.json.decode(text) if text.lstrip().startswith("{") else yaml.load(text, _NoAliases)
+        fields = msgspec.json.decode(text) if text.lstrip().startswith("{") else yaml.load(text, _Loader)
         return msgspec.convert(fields, ImprovementSpec, strict=False)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(place, f"it is not an improvement spec: {' '.join(str(error).split())}", advice) from None

@@ -9,7 +9,7 @@ from itertools import pairwise
 from operator import or_
 
 from skillspec_otel.model.records import DECISION, RSI, STREAMS, Stream, fields_of
-from skillspec_otel.model.run import Marks, Run, Seal
+from skillspec_otel.model.run import WHOLE, Marks, Run, Seal
 from skillspec_otel.model.text import counted
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.decoder import Piece
@@ -50,13 +50,22 @@ def assemble(run_id: str, key: str, pieces: list[Piece]) -> Run:
     intact = [piece for piece in pieces if not piece.damage]
     arrived_intact = {piece.checksum for piece in intact} - {""}
     damaged = [piece for piece in pieces if piece.damage and piece.checksum not in arrived_intact]
+    if damaged and all(piece.is_replaceable for piece in damaged):
+        # A later export, by a path that has been mended, may hold all that these did.
+        run = _assemble(run_id, key, [*intact, *(Piece(run_id, key, extent=piece.extent) for piece in damaged)], [])
+        if run.status in WHOLE:
+            return run
+    return _assemble(run_id, key, intact, damaged)
+
+
+def _assemble(run_id: str, key: str, intact: list[Piece], damaged: list[Piece]) -> Run:
     seals = sorted((piece.seal for piece in intact if piece.seal), key=lambda seal: (seal.extent, seal.closed))
     longest = seals[-1] if seals else None
 
     run = Run(run_id=run_id, key=key, status="incomplete")
     run.marks = reduce(or_, {piece.marks for piece in intact if piece.marks}, Marks())
     run.extent = max(piece.extent for piece in intact + damaged)
-    run.resource = max(intact or damaged, key=lambda p: (p.extent, p.end_ns, repr(p.resource))).resource
+    run.resource = max(intact or damaged, key=lambda p: (bool(p.resource), p.extent, p.end_ns, p.checksum)).resource
 
     unmatched: set[int] = set()
     for stream in STREAMS:

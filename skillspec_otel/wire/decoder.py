@@ -13,7 +13,7 @@ from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
 from skillspec_otel.wire.mapping import is_raw, raw_text, rebuild
 from skillspec_otel.wire.seal import read_seal, seal_attributes, seal_texts
-from skillspec_otel.wire.stamp import checksum
+from skillspec_otel.wire.stamp import HEAD_DIGITS, checksum
 
 _DAMAGE = (LookupError, ValueError, TypeError, OverflowError, RecursionError)
 _LARGEST = 2**62
@@ -27,6 +27,8 @@ class Piece(Struct, array_like=True, gc=False):
     checksum: str = ""
     damage: str = ""
     """If the span is not as it was sent, the likely cause."""
+    is_replaceable: bool = False
+    """Damaged only in its records, so any other spans that hold those can stand in for it."""
     records: dict[int, bytes] = {}
     part: int = 0
     """Above 0, `records` holds that part of one long record's text."""
@@ -76,6 +78,8 @@ def decode(span: Span) -> Piece:
         first_seq, texts = _read(span, piece)
         if checksum(piece.run_id, piece.key, piece.extent, piece.stream, first_seq, texts) == piece.checksum:
             return piece
+    head = checksum(piece.run_id, piece.key, piece.extent, piece.stream, 0, ())[:HEAD_DIGITS]
+    piece.is_replaceable = piece.checksum.startswith(head) and piece.stream != keys.SEAL_STREAM
     piece.seal = None
     piece.damage = _likely_cause(span)
     return piece

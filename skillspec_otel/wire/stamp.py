@@ -13,10 +13,15 @@ from skillspec_otel.wire import keys
 
 _pack = msgspec.msgpack.Encoder().encode
 
+HEAD_DIGITS = 8
+"""The start of a checksum covers only the stamp itself, which can then be believed of a span whose records are cut."""
+
 
 def checksum(run_id: str, key: str, extent: Extent, stream: str, first_seq: int, texts: Iterable[bytes]) -> str:
-    head = f"{run_id}\0{key}\0{extent[0]}\0{extent[1]}\0{stream}\0{first_seq}\0".encode(errors="replace")
-    return sha256(head + b"\0".join(texts)).hexdigest()[:16]
+    digest = sha256(f"{run_id}\0{key}\0{extent[0]}\0{extent[1]}\0{stream}\0".encode(errors="replace"))
+    head = digest.hexdigest()[:HEAD_DIGITS]
+    digest.update(b"%d\0%b" % (first_seq, b"\0".join(texts)))
+    return head + digest.hexdigest()[:16]
 
 
 def stamp(

@@ -1,0 +1,124 @@
+"""Seeded inputs for the benchmarks. They imitate real runs, and share no text with them."""
+
+import hashlib
+import json
+import random
+import time
+from pathlib import Path
+
+WORDS = ["fix", "the", "flaky", "upload", "test", "in", "café", "service", "and", "explain", "why", "retries", "stall"]
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _events(rng):
+    task, rules = " ".join(rng.choices(WORDS, k=rng.randint(4, 30))), [f"rule_{n}" for n in range(rng.randint(3, 16))]
+    choice = {
+        "basis": "rule_prefer",
+        "reason": "The repository holds the answer.",
+        "route": "read",
+        "rule_id": rules[0],
+    }
+    yield "input_received", {"input": task}
+    yield "spec_loaded", {"schema": "skillspec/v0", "skill_id": "bench.skill"}
+    yield from (("rule_evaluated", {"matched": rule == rules[0], "rule_id": rule}) for rule in rules)
+    yield "rule_matched", {"reason": choice["reason"], "rule_id": rules[0]}
+    yield "route_selected", choice
+    yield "forbid_added", {"forbid": ["native_search_as_answer", "untracked_stdout_scrollback"]}
+    yield "outcome_recorded", {"matched_rules": rules[:1], "route": "read", "route_selection": choice}
+
+
+def row(rng, run_id, time_ms):
+    lead, chance = {"schema": "skillspec.execution.v1", "run_id": run_id}, rng.random()
+    evidence = {"kind": "file", "ref": f"out/{rng.getrandbits(32):x}.txt"}
+    if chance < 0.6:
+        return compact(lead | {"event": "evidence_attached", "evidence": evidence, "at_unix_ms": time_ms})
+    if chance < 0.8:
+        proof = {
+            "phase": rng.choice(["gather", "judge"]),
+            "requirement": f"step_{rng.randrange(9)}",
+            "evidence": evidence,
+        }
+        return compact(lead | {"event": "requirement_satisfied", **proof, "at_unix_ms": time_ms})
+    if chance < 0.9:
+        return compact({"event": "obligation_satisfied", "id": f"duty_{rng.randrange(9)}", "status": "pass"})
+    if chance < 0.99:  # as a Python harness writes them
+        command = f'grep -r "{rng.choice(WORDS)}" src'
+        return json.dumps({"event": "process_started", "command": command, "pid": rng.randrange(9999)})
+    return compact(lead | {"event": "stats_collected", "input_tokens": rng.randrange(10**5), "reduction_percent": 62.5})
+
+
+def make_runs(folder, count, rows=None, seed=1):
+    """Like real runs, they have about 15 events, and a quarter have a ledger of some 300 rows."""
+    rng, now_ms = random.Random(seed), int(time.time() * 1000) - 60_000
+    for number in range(count):
+        run_id, events = f"run-{now_ms}-{number}", list(_events(rng))
+        (run := Path(folder, run_id) / "events").mkdir(parents=True)
+        task_hash = hashlib.sha256(events[0][1]["input"].encode()).hexdigest()
+        for seq, (kind, data) in enumerate(events, 1):
+            envelope = {
+                "schema": "skillspec.trace/v0",
+                "run_id": run_id,
+                "seq": seq,
+                "timestamp_unix_ms": now_ms,
+                "skill_id": "bench.skill",
+                "spec_schema": "skillspec/v0",
+                "spec_fingerprint": "sha256:" + "5e" * 32,
+                "input_sha256": f"sha256:{task_hash}",
+                "event": kind,
+                "event_name": kind,
+                "data": dict(sorted({"event": kind, **data}.items())),
+            }
+            (run / f"{seq:06}.{kind}.json").write_text(json.dumps(envelope, indent=2, ensure_ascii=False), "utf-8")
+        length = rows or (rng.randint(250, 380) if number % 4 == 0 else rng.randint(5, 25))
+        with open(run.parent / "execution.jsonl", "w", encoding="utf-8") as ledger:
+            ledger.writelines(row(rng, run_id, now_ms + index // 50) + "\n" for index in range(length))
+    return Path(folder)
+
+
+def clone_runs(originals, folder, count):
+    """Copies of real runs, each under a new id."""
+    for number in range(count):
+        original = originals[number % len(originals)]
+        run_id = f"{original.name}-{number}"
+        for path in original.rglob("*.json*"):
+            (copy := Path(folder, run_id, path.relative_to(original))).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(path.read_bytes().replace(original.name.encode(), run_id.encode()))
+    return Path(folder)
+
+
+def write_rsi(path, runs, items_a_run=20, seed=1, gain=0.0):
+    """Version 2 of one skill costs efficiency, and `gain` gives it back."""
+    rng = random.Random(seed)
+    with open(path, "w") as file:
+        for number in range(runs):
+            lead, version = {"trace_id": f"run-{number}"}, rng.choice("12")
+            parts = [("model.invoke", "out", "model-x", "2026-09"), ("skill.load", "in", "search-skill", version)]
+            parts += [("tool.call", "in", f"tool-{rng.randrange(30)}", "1") for _ in range(items_a_run - 4)]
+            items = [
+                {
+                    "kind": kind,
+                    "harness_rsi.scope": scope,
+                    "subject": {"id": name, "version": its},
+                    "data": {"n": rng.randrange(99)},
+                }
+                for kind, scope, name, its in parts
+            ]
+            scores = {"efficiency/v1": rng.gauss(0.7 - (0.1 - gain) * (version == "2"), 0.1), "correct/v1": 1}
+            items += [
+                {"kind": "evaluation", "harness_rsi.evaluation": {"name": n, "value": v, "target": 1}}
+                for n, v in scores.items()
+            ]
+            print(
+                compact(lead | {"schema_version": "2", "scope_boundary": "bench/v1", "task_id": str(number)}), file=file
+            )
+            for index, item in enumerate(items):
+                print(
+                    compact(
+                        lead | {"item_id": str(index), "parent_id": "turn-1", "time": "2026-09-25T09:00:00Z"} | item
+                    ),
+                    file=file,
+                )
+    return path

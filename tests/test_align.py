@@ -1,0 +1,247 @@
+"""`align` and `show`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from skillspec_otel import export_runs, import_runs
+from tests.support.command import cli
+from tests.support.peers import ROOT, peer, shared
+from tests.support.runs import append_rows, contents, decide
+from tests.support.servers import get
+from tests.support.spans import exported, write_spans
+
+FULFILLED = {"event": "route_fulfilled", "id": "read_repository"}
+MARKUP = "<img src=x onerror=document.title='PWNED'></script> [x](http://e) | \x1b[31m ]]> {{ 7*7 }}"
+
+
+@pytest.fixture
+def spec(tmp_path):
+    (tmp_path / "skills").mkdir()
+    return tmp_path / shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", tmp_path / "skills")
+
+
+@pytest.fixture
+def run_with(tmp_path, spec):
+    def make(*rows, task="review this"):
+        run = decide(spec, task, tmp_path / "runs")
+        if rows:
+            append_rows(run, *rows)
+        return run
+
+    return make
+
+
+def judged(*arguments, code):
+    return cli("align", *arguments, "--json", code=code).json["runs"]
+
+
+def test_every_corpus_verdict_from_directories_and_from_jaeger(tmp_path, corpus_specs, jaeger):
+    peer("skillspec")
+    expected = {run: known["status"] for run, known in json.loads(shared("corpus/verdicts.json").read_text()).items()}
+    runs = shutil.copytree(shared("corpus/runs"), tmp_path / "runs")
+    files = {path: path.stat().st_mtime_ns for path in runs.rglob("*")}
+    export_runs(runs, endpoint=jaeger.endpoint)
+    for source in [runs], ["--from", jaeger.url, "--since=2026-12-01", "--until=2027-02-01"]:
+        found = judged(*source, "--spec", corpus_specs, "--reports", tmp_path / "reports", code=1)
+        assert {run["run_id"]: run["verdict"] for run in found} == expected
+        assert sum(run["verdict"] == "pass" and bool(run["findings"]) for run in found) == 3
+        assert sum(run["decision_only"] for run in found) == 7
+    assert files == {path: path.stat().st_mtime_ns for path in runs.rglob("*")}
+    assert {
+        path.parent.name: json.loads(path.read_text())["status"] for path in tmp_path.glob("reports/*/alignment.json")
+    } == expected
+    assert len(list(tmp_path.glob("reports/*/proof-digest.json"))) == 56
+
+
+@pytest.mark.parametrize(
+    ("rows", "strict", "lenient", "findings"),
+    [
+        ([FULFILLED], 0, 0, []),
+        ([{"event": "other"}], 3, 0, []),
+        ([], 3, 0, []),
+        ([FULFILLED, {"event": "native_search"}], 1, 1, ["violation"]),
+        ([FULFILLED, {"event": "forbid_violated"}], 1, 1, ["violation"]),
+        (
+            [FULFILLED, {"event": "requirement_failed", "phase": "judge", "requirement": "run_tests"}],
+            1,
+            1,
+            ["failed_requirement"],
+        ),
+        ([{"event": "phase_started", "phase": phase} for phase in ("judge", "gather")], 1, 1, ["phase_order"]),
+    ],
+)
+def test_exit_codes(spec, run_with, rows, strict, lenient, findings):
+    run = run_with(*rows)
+    assert [finding["kind"] for finding in judged(run, "--spec", spec, code=strict)[0]["findings"]] == findings
+    cli("align", run, "--spec", spec, "--allow-unproven", code=lenient)
+
+
+@pytest.mark.parametrize("forgiving", [[], ["--allow-unproven"]])
+def test_no_lost_span_lets_a_failing_run_through(tmp_path, spec, run_with, forgiving):
+    good = exported(run_with(FULFILLED))
+    spans = exported(
+        run_with(FULFILLED, *[{"event": "phase_started", "phase": "gather"}] * 130, {"event": "native_search"})
+    )
+    codes = set()
+    for index in range(len(spans)):
+        lossy = write_spans(tmp_path / "lossy.json", good + spans[:index] + spans[index + 1 :])
+        codes.add(cli("align", lossy, "--spec", spec, *forgiving, code=None).returncode)
+    assert codes == {1, 3}
+
+
+def test_what_allow_unproven_never_forgives(tmp_path, spec, run_with):
+    def reason(path, spec=spec, code=3):
+        return [run["reason"] for run in judged(path, "--spec", spec, "--allow-unproven", code=code)]
+
+    run = run_with(FULFILLED, {"event": "native_search"})
+    export_runs(run, to=tmp_path / "masked.json", content="none")
+    assert reason(tmp_path / "masked.json") == ["masked"]
+
+    export_runs(run, to=tmp_path / "whole.json")
+    import_runs(tmp_path / "whole.json", out=tmp_path / "out")
+    (tmp_path / "out" / run.name / "execution.jsonl").write_text(json.dumps(FULFILLED))
+    assert reason(tmp_path / "out") == ["changed_since_import"]
+
+    (other := tmp_path / "other.spec.yml").write_text(spec.read_text().replace("demo.review", "another.skill"))
+    assert reason(run, other) == ["unknown_spec"]
+
+    (run / "execution.jsonl").write_text(json.dumps(FULFILLED) + '\n{"event":"native_se')
+    assert reason(run) == ["open"]
+
+    (tmp_path / "empty").mkdir()
+    assert reason(tmp_path / "empty") == reason(ROOT / "examples/conformance") == []
+
+    (run / "execution.jsonl").write_text("\ufeff" + json.dumps(FULFILLED))
+    (errored,) = judged(run, "--spec", spec, "--allow-unproven", code=2)
+    assert (errored["verdict"], errored["reason"]) == (None, "aligner_error")
+
+
+def test_a_changed_spec_and_its_history(tmp_path, spec, run_with):
+    def commit(text):
+        spec.write_text(text)
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in ["init"], ["add", "-A"], [*identity, "commit", "-m", "edit"]:
+            subprocess.run([peer("git"), "-C", spec.parent, *command], check=True, capture_output=True)
+
+    (spec.parent / "guide.md").write_text("first")
+    imports = "imports:\n  guide: {path: guide.md, role: reference, load: always}\n"
+    commit(original := spec.read_text() + imports)
+    review, news = run_with(FULFILLED), run_with({"event": "other"}, task="any news?")
+    (spec.parent / "guide.md").write_text("second")
+    commit(original)
+    later = run_with(FULFILLED)
+    commit(original.replace("prefer: web_search", "prefer: read_repository\n    forbid: [guessing]"))
+
+    found = {run["run_id"]: run for run in judged(tmp_path / "runs", "--spec", spec.parent, "--allow-unproven", code=3)}
+    assert {(run["verdict"], run["reason"]) for run in found.values()} == {("unproven", "spec_changed")}
+    assert found[review.name]["decides_differently"] is False
+    assert found[news.name]["differences"] == [
+        "route: the run has web_search; the spec gives read_repository",
+        "forbids: the run has none; the spec gives guessing",
+    ]
+    found = judged(tmp_path / "runs", "--spec", spec, "--spec-history", "--allow-unproven", code=0)
+    assert {run["run_id"]: run["verdict"] for run in found} == {
+        review.name: "pass",
+        news.name: "unproven",
+        later.name: "pass",
+    }
+
+
+def test_publishing_is_searchable_and_twice_changes_nothing(tmp_path, spec, run_with, jaeger):
+    run = run_with({"event": "native_search"})
+    export_runs(run, endpoint=jaeger.endpoint)
+    replies = []
+    for source in [run], ["--from", jaeger.url, "--run", run.name]:
+        cli("align", *source, "--spec", spec, "--publish", "--endpoint", jaeger.endpoint, code=1)
+        replies.append(json.loads(get(f"{jaeger.url}/api/traces?service=skillspec&tag=skillspec.verdict:fail"))["data"])
+    assert len(replies[0]) == 1
+    assert sorted(s["spanID"] for s in replies[0][0]["spans"]) == sorted(s["spanID"] for s in replies[1][0]["spans"])
+    import_runs(from_url=jaeger.url, run=run.name, out=tmp_path / "out")
+    assert json.loads((tmp_path / "out" / run.name / "rsi.late.jsonl").read_text())["verdict"] == "fail"
+    assert contents(tmp_path / "out" / run.name) == contents(run)
+
+
+def test_the_terminal_groups_missing_proof_with_rows_that_supply_it(spec, run_with):
+    runs = [run_with({"event": "other"}), run_with({"event": "other"}), run_with()]
+    shown = cli("align", *runs, "--spec", spec, code=3).stdout
+    assert "2 runs: 2 unproven. 1 decision-only run: 1 unproven." in shown
+    assert "Nothing says that the route was fulfilled (2 runs)" in shown
+    append_rows(runs[0], *map(json.loads, re.findall(r"\{.*", shown)))
+    assert judged(runs[0], "--spec", spec, code=0)[0]["verdict"] == "pass"
+
+
+def rendered(page, tmp_path):
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    flags += [
+        "--disable-sync",
+        "--disable-quic",
+        f"--user-data-dir={tmp_path / 'chromium'}",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    return subprocess.run(
+        [peer("chromium"), *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
+    ).stdout
+
+
+def test_markup_stays_text_in_every_output(tmp_path, spec, run_with):
+    run = run_with({"event": "phase_started", "phase": MARKUP}, task=f"review {MARKUP} password=hunter2")
+    item = {
+        "trace_id": run.name,
+        "item_id": "1",
+        "kind": "tool.call",
+        "subject": {"id": "in-the-tree"},
+        "parent_id": MARKUP,
+    }
+    (run / "rsi.jsonl").write_text(json.dumps(item))
+    run_with(FULFILLED)
+    files = {form: tmp_path / f"report.{form}" for form in ("html", "junit", "markdown")}
+    result = cli("align", run.parent, "--spec", spec, *(f"--{form}={path}" for form, path in files.items()), code=1)
+    outputs = [result.stdout, cli("show", run).stdout, *(path.read_text() for path in files.values())]
+    assert not any("\x1b" in text or "hunter2" in text for text in outputs)
+
+    assert "<img" not in outputs[-1]
+    assert "\\[x\\](http\\://e) \\|" in outputs[-1]
+    suites = ElementTree.parse(files["junit"]).getroot()
+    assert (suites.get("tests"), suites.get("failures")) == ("2", "1")
+    assert "<img src=x" in suites.find(".//failure").get("message")
+
+    page = rendered(files["html"], tmp_path)
+    assert "<title>SkillSpec alignment</title>" in page
+    assert "<img" not in page
+    assert all(text in page for text in ("&lt;img src=x", "{{ 7*7 }}", "in-the-tree", "reviews_read_the_code"))
+    assert ">2 of 2</output>" in page  # so its own script ran
+
+
+def test_reports_say_so_when_nothing_could_be_judged(tmp_path, spec, run_with, monkeypatch):
+    run = run_with(FULFILLED)
+    monkeypatch.setenv("SKILLSPEC_BIN", "/nowhere")
+    assert "cargo install" in cli("align", run, "--spec", spec, "--junit", tmp_path / "junit", code=2).stderr
+    assert ElementTree.parse(tmp_path / "junit").getroot().get("errors") == "1"
+
+
+def test_show(tmp_path, run_with, jaeger):
+    run = run_with({"event": "requirement_satisfied", "phase": "gather", "requirement": "list_changes"})
+    shutil.copy(ROOT / "examples/conformance/mixed-scope.jsonl", run / "rsi.jsonl")
+    tree = cli("show", run).stdout
+    for words in (
+        "rule reviews_read_the_code matched: A review",
+        "requirement_satisfied list_changes",
+        "[in] prompt.apply triage-prompt@12",
+    ):
+        assert words in tree
+    export_runs(run, endpoint=jaeger.endpoint)
+    assert cli("show", "--from", jaeger.url, "--run", run.name).stdout == tree
+    other = run_with()
+    assert [line.split()[0] for line in cli("show", run.parent).stdout.splitlines()] == ["RUN", run.name, other.name]

@@ -1,0 +1,263 @@
+"""Every file that a user may have, recognised by its content."""
+
+import base64
+import gzip
+import json
+import re
+
+import pytest
+from backports import zstd
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+from skillspec_otel import Recorder, export_runs, import_runs
+from skillspec_otel.formats import chunks, large_json
+from skillspec_otel.formats.dialects import read_chunk
+from tests.support.command import cli
+from tests.support.peers import shared
+from tests.support.runs import contents, make_run
+from tests.support.servers import Collector
+from tests.support.spans import assert_corpus_is_in, attributes, read_spans
+from tests.support.stand_ins import StandIn
+
+# Counted apart from our readers, by walking each file's JSON.
+SAMPLES = {
+    "grafana-download.json": 86,
+    "jaeger-ui-all-types.json": 5,
+    "jaeger-ui-bare-trace.json": 5,
+    "jaeger-ui-extra-fields.json": 4,
+    "jaeger-v3-get-1.53-base64.json": 1,
+    "jaeger-v3-get.json": 1,
+    "otlp-events-links-types.json": 1,
+    "otlp-lines-mixed-signals.jsonl": 32,
+    "otlp-lines.jsonl": 4,
+    "otlp-spec-example.json": 1,
+    "pair-jaeger-ui.json": 3,
+    "pair-tempo-style.json": 3,
+    "tempo-v1-batches.json": 8,
+    "zipkin-v2.json": 16,
+}
+
+
+def all_spans(path):
+    batches = [read_chunk(chunk, bool) for chunk in chunks.cut(path.name, str(path))]
+    assert [error for batch in batches for error in batch.errors] == []
+    return [span for batch in batches for span in batch.spans]
+
+
+def count_spans(value):
+    if isinstance(value, list):
+        return sum(map(count_spans, value))
+    if not isinstance(value, dict):
+        return 0
+    is_span = "operationName" in value or ("traceId" in value and ("id" in value or "name" in value))
+    return 1 if is_span else count_spans(list(value.values()))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_public_samples_are_read_with_the_right_span_count(tmp_path, name):
+    path = shared(f"backend-samples/{name}")
+    documents = path.read_text().splitlines() if name.endswith("l") else [path.read_text()]
+    assert len(all_spans(path)) == count_spans([json.loads(document) for document in documents]) == SAMPLES[name]
+    assert f"among {SAMPLES[name]} span" in cli("import", path, "--out", tmp_path, code=3).stderr
+
+
+def test_two_dialects_of_one_trace_agree():
+    ui, otlp = (all_spans(shared(f"backend-samples/pair-{name}.json")) for name in ("jaeger-ui", "tempo-style"))
+
+    def facts(spans):
+        return sorted((s.trace_id, s.span_id, s.parent_id, s.name, s.start_ns // 1000, len(s.events)) for s in spans)
+
+    assert facts(ui) == facts(otlp)
+
+
+def merged(lines):
+    return {"resourceSpans": [group for line in lines.splitlines() for group in json.loads(line)["resourceSpans"]]}
+
+
+def as_base64(lines):
+    return re.sub(
+        rb'(Id":")([0-9a-f]+)"', lambda m: m[1] + base64.b64encode(bytes.fromhex(m[2].decode())) + b'"', lines
+    )
+
+
+def as_snake_case(lines):
+    return re.sub(rb'"[a-z]+[A-Z]\w+":', lambda m: re.sub(rb"[A-Z]", lambda c: b"_" + c[0].lower(), m[0]), lines)
+
+
+def as_grafana(lines):
+    text = re.sub(rb'(UnixNano|intValue)":"(-?\d+)"', rb'\1":\2', lines).replace(b".0}", b"}")
+    text = re.sub(
+        rb'"arrayValue":\{"values":(\[.*?\])\}',
+        lambda m: b'"stringValue":' + json.dumps(json.dumps([v["stringValue"] for v in json.loads(m[1])])).encode(),
+        text,
+    )
+    return text.replace(b"resourceSpans", b"batches").replace(b"scopeSpans", b"instrumentationLibrarySpans")
+
+
+OTHERS = b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"traceId":"01"}]}]}]}\n{"resourceMetrics":[]}\n'
+FORMS = {
+    "one document": lambda lines: json.dumps(merged(lines)).encode(),
+    "pretty": lambda lines: json.dumps(merged(lines), indent=2, sort_keys=True).encode(),
+    "pretty documents in a row": lambda lines: b"\n".join(
+        json.dumps(json.loads(x), indent=1).encode() for x in lines.splitlines()
+    ),
+    "documents with nothing between": lambda lines: lines.replace(b"\n", b""),
+    "an array": lambda lines: b"[\n" + b",\n".join(lines.splitlines()) + b"\n]",
+    "base64 ids": as_base64,
+    "snake_case": as_snake_case,
+    "Grafana's download": as_grafana,
+    "Jaeger v3": lambda lines: json.dumps({"result": merged(lines)}).encode(),
+    "Tempo v2": lambda lines: json.dumps({"trace": merged(as_base64(lines)), "metrics": {}}).encode(),
+    "logs and metrics between": lambda lines: OTHERS + lines.replace(b"\n", b"\n" + OTHERS),
+    "gzip": gzip.compress,
+    "zstd": zstd.compress,
+    "CRLF, blank lines and a mark": lambda lines: b"\xef\xbb\xbf" + lines.replace(b"\n", b"\r\n\r\n"),
+    "PowerShell's UTF-16": lambda lines: lines.decode().replace("\n", "\r\n").encode("utf-16"),
+    "a last line still being written": lambda lines: lines + lines[:5000],
+}
+
+
+@pytest.fixture(scope="module")
+def corpus_lines(tmp_path_factory):
+    export_runs(shared("corpus"), to=(path := tmp_path_factory.mktemp("lines") / "spans"))
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_otlp_json(tmp_path, corpus_lines, form):
+    (tmp_path / "spans").write_bytes(FORMS[form](corpus_lines))
+    assert import_runs(tmp_path / "spans", out=tmp_path / "out").ok
+    assert_corpus_is_in(tmp_path / "out")
+
+
+@pytest.mark.parametrize("form", ["one document", "pretty", "an array", "Jaeger v3", "documents with nothing between"])
+def test_a_huge_document_is_read_in_small_chunks(tmp_path, corpus_lines, monkeypatch, form):
+    for module, name in (chunks, "CHUNK_BYTES"), (chunks, "_LONGEST_WHOLE_DOCUMENT"), (large_json, "_WINDOW_BYTES"):
+        monkeypatch.setattr(module, name, 50_000)
+    (path := tmp_path / "spans").write_bytes(FORMS[form](corpus_lines))
+    assert max(len(chunk.load()) for chunk in chunks.cut("spans", str(path))) < 300_000
+    assert len(all_spans(path)) == corpus_lines.count(b'"spanId"')
+    import_runs(path, out=tmp_path / "out")
+    assert_corpus_is_in(tmp_path / "out")
+
+
+def test_protobuf_bare_and_as_tempo_wraps_it(tmp_path, running):
+    from google.protobuf.wrappers_pb2 import BytesValue
+
+    export_runs(shared("corpus"), endpoint=(server := running(StandIn())).endpoint)
+    (tmp_path / "bare").write_bytes(b"".join(request.body for request in server.requests) * 2)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "README.txt").write_text("Saved from Tempo.")
+    for number, request in enumerate(server.requests):
+        (tmp_path / "folder" / str(number)).write_bytes(BytesValue(value=request.body).SerializeToString())
+    for name in "bare", "folder":
+        cli("import", tmp_path / name, "--out", tmp_path / f"{name}-out")
+        assert_corpus_is_in(tmp_path / f"{name}-out")
+
+
+@pytest.mark.parametrize("native", ["+", "-"])
+def test_the_collectors_files_in_each_format(tmp_path, native):
+    forms = {
+        f"{form}-{packing}": {"format": form, **({"compression": packing} if packing == "zstd" else {})}
+        for form in ("json", "proto")
+        for packing in ("plain", "zstd")
+    } | {"rotated": {"rotation": {"max_megabytes": 2}}}
+    for name in forms:
+        (tmp_path / name).mkdir()
+    exporters = {f"file/{name}": {"path": str(tmp_path / name / "spans"), **form} for name, form in forms.items()}
+    flags = [f"--feature-gates={native}exporter.file.nativeCompression"]
+    with Collector(tmp_path, exporters=exporters, flags=flags) as collector:
+        export_runs(shared("corpus"), endpoint=collector.endpoint)
+        collector.stop()
+    assert len(list((tmp_path / "rotated").iterdir())) > 1
+    for name in forms:
+        assert import_runs(tmp_path / name, out=tmp_path / f"{name}-out").notes == []
+        assert_corpus_is_in(tmp_path / f"{name}-out")
+
+
+def clickhouse_row(span):
+    """As the Collector's exporter fills the table: every value a string."""
+
+    def strings(holder):
+        def text(value):
+            if isinstance(value, dict):
+                return json.dumps([item["stringValue"] for item in value["values"]])
+            return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
+
+        return {key: text(value) for key, value in attributes(holder).items()}
+
+    events = span.get("events", [])
+    return {
+        "Timestamp": span["startTimeUnixNano"][:10] + "." + span["startTimeUnixNano"][10:],
+        "TraceId": span["traceId"],
+        "SpanId": span["spanId"],
+        "SpanName": span["name"],
+        "ServiceName": "skillspec",
+        "SpanAttributes": strings(span),
+        "Events.Timestamp": [event["timeUnixNano"][:10] for event in events],
+        "Events.Name": [event["name"] for event in events],
+        "Events.Attributes": [strings(event) for event in events],
+    }
+
+
+def test_clickhouse_rows(tmp_path, corpus_lines):
+    from chdb.session import Session
+
+    (tmp_path / "spans").write_bytes(corpus_lines)
+    (tmp_path / "rows.json").write_text(
+        "\n".join(json.dumps(clickhouse_row(s)) for s in read_spans(tmp_path / "spans"))
+    )
+    database = Session(str(tmp_path / "database"))
+    database.query("""
+        CREATE TABLE otel_traces (
+            Timestamp DateTime64(9), TraceId String, SpanId String, ParentSpanId String,
+            SpanName LowCardinality(String),
+            ServiceName LowCardinality(String), ResourceAttributes Map(LowCardinality(String), String),
+            SpanAttributes Map(LowCardinality(String), String), Duration UInt64, StatusCode LowCardinality(String),
+            Events Nested(
+                Timestamp DateTime64(9), Name LowCardinality(String), Attributes Map(LowCardinality(String), String))
+        ) ENGINE = MergeTree ORDER BY (ServiceName, SpanName, toDateTime(Timestamp))""")
+    database.query(f"INSERT INTO otel_traces FROM INFILE '{tmp_path}/rows.json' FORMAT JSONEachRow")
+    for form in "JSONEachRow", "JSON":
+        query = "SELECT * FROM otel_traces WHERE mapContains(SpanAttributes, 'skillspec.format')"
+        (tmp_path / form).write_bytes(database.query(query, form).bytes())
+        import_runs(tmp_path / form, since="2026-01-01", service="skillspec", out=tmp_path / f"{form}-out")
+        assert_corpus_is_in(tmp_path / f"{form}-out")
+    database.close()
+
+
+def test_pythons_console_exporter_among_other_output(tmp_path):
+    with open(tmp_path / "console.txt", "w") as out:
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=out)))
+        provider.get_tracer("host").start_span("host", attributes={"ratio": float("nan")}).end()
+        with Recorder(tracer_provider=provider, trace_dir=tmp_path, strict=True).run("run-1") as run:
+            run.record("stats_collected", reduction_percent=1.0)
+            print("The harness prints this.", file=out)
+            run.observe("tool.call", "search")
+    report = cli("import", tmp_path / "console.txt", "--out", tmp_path / "out", "--json")
+    assert report.statuses == ["complete"]
+    assert contents(tmp_path / "out" / "run-1") == contents(tmp_path / "run-1")
+
+
+def test_python_zipkin_exporters_annotations(tmp_path):
+    run = make_run(tmp_path)
+    export_runs(run, to=tmp_path / "otlp")
+    spans = [
+        {
+            "traceId": span.trace_id,
+            "id": span.span_id,
+            "name": span.name,
+            "tags": {
+                key: value if isinstance(value, str) else json.dumps(value) for key, value in span.attributes.items()
+            },
+            "annotations": [
+                {"timestamp": 1, "value": json.dumps({e.name: e.attributes}, sort_keys=True)} for e in span.events
+            ],
+        }
+        for span in all_spans(tmp_path / "otlp")
+    ]
+    (tmp_path / "zipkin").write_text(json.dumps([spans]) + "\0\0")
+    (back,) = import_runs(tmp_path / "zipkin", out=tmp_path / "out").runs
+    assert contents(back.path, derived=False) == contents(run, derived=False)

@@ -1,0 +1,248 @@
+"""Pulling from Jaeger, Zipkin and the Tempo stand-in, and the Collector configs in front of them."""
+
+import base64
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from skillspec_otel import export_runs, import_runs
+from skillspec_otel.backends import query
+from skillspec_otel.wire.stamp import trace_id_of
+from tests.support.command import cli
+from tests.support.peers import shared
+from tests.support.runs import contents, corpus_runs, make_run
+from tests.support.servers import Collector, Jaeger, eventually, forwarding_to, free_port, get, transform
+from tests.support.spans import assert_corpus_is_in, exported, imported
+from tests.support.stand_ins import StandIn, Tempo, relay
+
+
+def corpus_ids():
+    return [run.name for run in corpus_runs()]
+
+
+def pull_corpus(url, out, **options):
+    assert import_runs(from_url=url, out=out, **options).ok
+    assert_corpus_is_in(out)
+
+
+@pytest.mark.parametrize("storage", ["memory", "badger"])
+def test_jaeger_by_both_apis_raw_and_not(tmp_path, running, storage):
+    jaeger = running(Jaeger(tmp_path / "jaeger", storage))
+    export_runs(shared("corpus"), endpoint=jaeger.endpoint, verify=jaeger.url)
+    old_only = running(StandIn(lambda r: (404, b"") if "/v3/" in r.path else relay(jaeger.url + r.target)))
+    v3_only = running(StandIn(lambda r: relay(jaeger.url + r.target) if "/v3/" in r.path else (200, b"<html>")))
+    for name, server in ("both", jaeger), ("old", old_only), ("v3", v3_only):
+        pull_corpus(server.url, tmp_path / f"{name}-run", run=corpus_ids())
+        pull_corpus(server.url, tmp_path / f"{name}-search", since="2026-01-01", until="2030-01-01")
+    for number, api in enumerate(["/api/v3/traces/{}", "/api/traces/{}"]):  # last, since these change the memory store
+        (saved := tmp_path / f"saved{number}").mkdir()
+        for run_id in corpus_ids():
+            (saved / run_id).write_bytes(get(jaeger.url + api.format(trace_id_of(run_id))))
+        import_runs(saved, out=tmp_path / f"adjusted{number}")
+        assert_corpus_is_in(tmp_path / f"adjusted{number}")
+
+
+def test_zipkin(tmp_path, zipkin):
+    export_runs(shared("corpus"), endpoint=zipkin.endpoint, verify=zipkin.url)
+    pull_corpus(zipkin.url, tmp_path / "by-id", run=corpus_ids())
+    import_runs(
+        from_url=zipkin.url, since="2026-01-01", until="2030-01-01", service="SkillSpec", out=tmp_path / "found"
+    )
+    assert_corpus_is_in(tmp_path / "found")
+
+
+@pytest.mark.parametrize("has_v2", [True, False])
+def test_the_tempo_stand_in(tmp_path, running, has_v2):
+    tempo = running(Tempo(has_v2=has_v2, tenant="team", most_hits=40))
+    collector = running(Collector(tmp_path, "tempo.yaml", {"TEMPO_OTLP": tempo.endpoint, "TEMPO_TENANT": "team"}))
+    export_runs(shared("corpus"), endpoint=collector.endpoint, verify=tempo.url, tenant="team")
+    pull_corpus(tempo.url, tmp_path / "by-id", run=corpus_ids(), tenant="team")
+    assert (
+        "credentials and the tenant" in cli("import", "--from", tempo.url, "--run=a", "--out", tmp_path, code=4).stderr
+    )
+
+
+def test_a_search_is_never_left_capped(tmp_path, running):
+    tempo, day_ago_ms = running(Tempo(most_hits=12)), int(time.time() - 86_400) * 1000
+    for number in range(50):
+        make_run(tmp_path / "spread", f"run-{number}", rows=[], time_ms=day_ago_ms - number * 40_000_000)
+    export_runs(tmp_path / "spread", endpoint=tempo.endpoint)
+    assert len(import_runs(from_url=tempo.url, since="30d", out=tmp_path / "out").runs) == 50
+    for number in range(20):
+        make_run(tmp_path / "burst", f"burst-{number}", rows=[], time_ms=day_ago_ms)
+    export_runs(tmp_path / "burst", endpoint=tempo.endpoint)
+    assert "one second holds more" in cli("import", "--from", tempo.url, "--since=2d", "--out", tmp_path, code=4).stderr
+
+
+def test_jaegers_limit_is_raised_or_lowered_as_needed(tmp_path, running, monkeypatch):
+    jaeger = running(Jaeger(tmp_path / "jaeger", "memory", most_traces=100))
+    for number in range(30):
+        make_run(tmp_path / "runs", f"run-{number}")
+    export_runs(tmp_path / "runs", endpoint=jaeger.endpoint)
+    for first_limit in 5000, 10:
+        monkeypatch.setattr(query, "_FIRST_LIMIT", first_limit)
+        assert len(import_runs(from_url=jaeger.url, since="2026-01-01", out=tmp_path / str(first_limit)).runs) == 30
+
+
+def test_a_trace_that_tempo_cut_is_incomplete(tmp_path, running):
+    tempo = running(Tempo(most_spans=3))
+    export_runs(make_run(tmp_path), endpoint=tempo.endpoint)
+    assert (
+        "max_bytes_per_trace"
+        in cli("import", "--from", tempo.url, "--run=run-1", "--out", tmp_path / "o", code=3).stderr
+    )
+
+
+def test_a_collector_that_cuts_strings(tmp_path, jaeger, running):
+    def cutting(limit):
+        cuts = transform(f"truncate_all(span.attributes, {limit})", f"truncate_all(spanevent.attributes, {limit})")
+        return running(Collector(tmp_path / str(limit), processors=cuts, exporters=forwarding_to(jaeger))).endpoint
+
+    export_runs(shared("corpus"), endpoint=cutting(2048))
+    pull_corpus(jaeger.url, tmp_path / "out", run=corpus_ids(), wait=30)
+
+    run, short = make_run(tmp_path, "long-task", task="word " * 2000), cutting(1024)
+    said = cli("export", run, "--endpoint", short, "--verify", jaeger.url, "--wait=2s", code=3).stderr
+    assert "cut at 1,024 bytes" in said
+    assert "cut at 1,024 bytes" in cli("doctor", "--endpoint", short, "--from", jaeger.url, code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("processors", "code", "words"),
+    [
+        ({}, 0, "128 events on a span arrive whole"),
+        ({"filter": {"traces": {"spanevent": ["true"]}}}, 1, "--profile attributes"),
+        (
+            {
+                "tail_sampling": {
+                    "decision_wait": "100ms",
+                    "policies": [{"name": "p", "type": "probabilistic", "probabilistic": {"sampling_percentage": 50}}],
+                }
+            },
+            1,
+            "tail-sampling.yaml",
+        ),
+        ({"filter": {"traces": {"span": ['start_time < Now() - Duration("1h")']}}}, 0, "--restamp"),
+        ({"filter": {"traces": {"span": ["true"]}}}, 1, "nothing arrived"),
+    ],
+)
+def test_doctor_names_what_a_path_does(tmp_path, jaeger, running, processors, code, words):
+    collector = running(Collector(tmp_path, processors=processors, exporters=forwarding_to(jaeger)))
+    assert words in cli("doctor", "--endpoint", collector.endpoint, "--from", jaeger.url, "--wait=4s", code=code).stdout
+
+
+def test_doctors_probes_are_never_imported_as_runs(tmp_path, running):
+    jaeger = running(Jaeger(tmp_path, "memory"))
+    cli("doctor", "--endpoint", jaeger.endpoint, "--from", jaeger.url)
+    assert cli("import", "--from", jaeger.url, "--since=1h", "--out", tmp_path / "out", "--json", code=3).statuses == []
+
+
+def test_doctor_shows_settings_and_no_secret(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "https://me:hunter2@127.0.0.1:1/base")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-key=hunter2")
+    monkeypatch.setenv("SKILLSPEC_BIN", "/nowhere")
+    shown = cli("doctor").stdout
+    assert "https://127.0.0.1:1/base/v1/traces" in shown
+    assert "cargo install skillspec" in shown
+    assert "hunter2" not in shown
+
+
+def test_the_attributes_profile_survives_a_backend_without_events(tmp_path, jaeger, running):
+    dropping = {"filter": {"traces": {"spanevent": ["true"]}}}
+    collector = running(Collector(tmp_path, processors=dropping, exporters=forwarding_to(jaeger)))
+    run = make_run(tmp_path, "no-events")
+    said = cli("export", run, "--endpoint", collector.endpoint, "--verify", jaeger.url, "--wait=2s", code=3).stderr
+    assert "--profile attributes" in said
+    cli("export", run, "--endpoint", collector.endpoint, "--verify", jaeger.url, "--profile=attributes")
+
+
+def test_restamp_makes_an_old_run_searchable(tmp_path, jaeger):
+    run = make_run(tmp_path, "old-run")
+    export_runs(run, endpoint=jaeger.endpoint, restamp=True)
+    import_runs(from_url=jaeger.url, since="15m", skill="test.skill", out=tmp_path / "out")
+    assert contents(tmp_path / "out" / "old-run", derived=False) == contents(run, derived=False)
+
+
+@pytest.mark.parametrize("origin", ["file", "jaeger"])
+def test_filters_choose_whole_runs(tmp_path, running, monkeypatch, origin):
+    jaeger = running(Jaeger(tmp_path / "jaeger")) if origin == "jaeger" else None
+    for name, commit, time_ms in ("early", "c1", 1_780_000_000_000), ("late", "c2", 1_790_000_000_000):
+        monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", f"vcs.commit={commit},service.name=svc-{name}")
+        run = make_run(tmp_path / "runs", name, time_ms=time_ms, rows=[{"event": "e", "at_unix_ms": time_ms + 10**9}])
+        export_runs(run, **({"endpoint": jaeger.endpoint} if jaeger else {"to": tmp_path / "spans" / name}))
+    source = ["--from", jaeger.url] if jaeger else [tmp_path / "spans"]
+
+    def chosen(*filters):
+        found = cli(
+            "import", *source, "--since=2026-01-01", *filters, "--out", tmp_path / "out", "--json", code=None
+        ).json
+        assert all(run["status"] == "complete" for run in found["runs"])
+        return [run["run_id"] for run in found["runs"]]
+
+    assert chosen("--skill=test.skill") == ["early", "late"]
+    assert chosen("--skill=other") == []
+    assert chosen("--where=vcs.commit=c1") == chosen("--service=svc-early") == chosen("--until=2026-06-01") == ["early"]
+    assert chosen("--since=2026-09-30") == chosen("--trace", trace_id_of("late").upper()) == ["late"]
+    assert json.loads((tmp_path / "out/late/otel-receipt.json").read_text())["resource"]["vcs.commit"] == "c2"
+
+
+def test_a_run_that_lost_its_skill_is_not_filtered_away(tmp_path):
+    seal_only = exported(make_run(tmp_path))[-1:]
+    assert [run.status for run in imported(seal_only, tmp_path / "out", skill="test.skill").runs] == ["incomplete"]
+
+
+def test_wait_polls_until_the_run_is_whole(tmp_path, jaeger, running):
+    watched = running(StandIn(lambda request: relay(jaeger.url + request.target)))
+    with ThreadPoolExecutor() as threads:
+        pulled = threads.submit(import_runs, from_url=watched.url, run="awaited", wait=60, out=tmp_path / "out")
+        eventually(lambda: sum("/traces/" in request.path for request in watched.requests) > 1)
+        export_runs(make_run(tmp_path, "awaited"), endpoint=jaeger.endpoint)
+    assert pulled.result().ok
+
+
+@pytest.mark.parametrize(
+    ("given", "header", "value"),
+    [
+        (["--token=hunter2"], "authorization", "Bearer hunter2"),
+        (["--user=me:hunter2"], "authorization", "Basic " + base64.b64encode(b"me:hunter2").decode()),
+        (["--header=X-Key: hunter2"], "x-key", "hunter2"),
+    ],
+)
+def test_credentials_a_prefix_and_retries(tmp_path, jaeger, running, monkeypatch, given, header, value):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-ingest-key=for-another-server")
+    export_runs(make_run(tmp_path, "guarded"), endpoint=jaeger.endpoint)
+
+    def gateway(request):
+        if len(proxy.requests) == 1:
+            return 503, b""
+        return (
+            relay(jaeger.url + request.target.removeprefix("/prefix"))
+            if request.headers[header] == value
+            else (401, b"")
+        )
+
+    proxy = running(StandIn(gateway))
+    cli("import", "--from", f"{proxy.url}/prefix/", *given, "--run=guarded", "--out", tmp_path / "out")
+    assert all(r.path.startswith("/prefix/api") and "x-ingest-key" not in r.headers for r in proxy.requests)
+
+
+def test_no_credential_is_printed_or_follows_a_redirect(tmp_path, running):
+    elsewhere = running(StandIn())
+    for respond in (
+        (lambda _: (302, b"", {"location": elsewhere.url})),
+        (lambda r: (403, r.headers["authorization"].encode())),
+    ):
+        url = running(StandIn(respond)).url.replace("//", "//me:hunter2@")
+        result = cli("import", "--from", url, "--token=hunter3", "--run=a", "--out", tmp_path, "--json", code=4)
+        assert "hunter" not in result.stdout + result.stderr
+    assert elsewhere.requests == []
+
+
+def test_what_is_no_backend(tmp_path, running):
+    page = running(StandIn(lambda _: (200, b"<html>")))
+    assert "Jaeger, Tempo or Zipkin" in cli("import", "--from", page.url, "--run=a", "--out", tmp_path, code=4).stderr
+    nobody = f"http://127.0.0.1:{free_port()}"
+    assert "cannot connect" in cli("import", "--from", nobody, "--run=a", "--out", tmp_path, code=4).stderr
+    assert "--since" in cli("import", "--from", nobody, "--out", tmp_path, code=2).stderr
