@@ -1,10 +1,12 @@
 """`make bench`, or `make bench ONLY="bulk cold"` for some parts. Prints the table in docs/speed.md."""
 
+import compileall
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
@@ -14,6 +16,7 @@ from benchmarks.measure import OURS, Table, Timing, python, side_by_side
 from tests.support.peers import ROOT, SHARED, peer
 from tests.support.runs import append_rows, decide
 from tests.support.servers import Collector, Jaeger
+from tests.support.stand_ins import StandIn
 
 BASELINE = [sys.executable, ROOT / "benchmarks/stock_bridge.py"]
 LOADS = "import json, sys\nfor path in sys.argv[1:]:\n  for line in open(path, 'rb'): json.loads(line)"
@@ -32,7 +35,8 @@ def run(*command):
 
 
 class Bench:
-    def __init__(self, folder, endpoint):
+    def __init__(self, folder, endpoint, discarding):
+        self.discarding = discarding
         self.folder, self.endpoint, self.out, self.table = folder, endpoint, folder / "out", Table()
 
     @cached_property
@@ -57,13 +61,16 @@ class Bench:
                 run(*BASELINE, "export", runs, collector.endpoint)
                 collector.stop()
             commands = {
-                "stock": [*BASELINE, "export", runs, self.endpoint],
+                "stock": [*BASELINE, "export", runs, self.discarding],
+                "stock to it": [*BASELINE, "export", runs, self.endpoint],
                 "http": [*OURS, "export", runs, "--endpoint", self.endpoint],
+                "discarded": [*OURS, "export", runs, "--endpoint", self.discarding],
                 "file": [*OURS, "export", runs, "--to", self.folder / "spans"],
                 "function": python(EXPORT_RUNS, runs, self.folder / "spans"),
             }
             took = side_by_side(commands)
-            self.table.faster(f"`export` 2,000 {kind} runs over HTTP", took["http"], took["stock"], 5)
+            self.table.faster(f"`export` 2,000 {kind} runs over HTTP", took["discarded"], took["stock"], 5)
+            self.table.faster("... to a Collector on the same two cores", took["http"], took["stock to it"], 5)
             self.table.faster("... to a file", took["file"], took["stock"], 6)
             self.table.faster("... by `export_runs`, in one process", took["function"], took["stock"])
             commands = {
@@ -183,11 +190,13 @@ class Bench:
 PARTS = ["bulk", "dialects", "cold", "dump", "scale", "pull", "align", "recorder", "rsi"]
 
 if __name__ == "__main__":
+    compileall.compile_dir(ROOT / "skillspec_otel", quiet=1)  # as pip does when it installs a wheel
     with tempfile.TemporaryDirectory(prefix="skillspec-otel-bench-") as scratch:
         # A real Collector takes what both sides send, and then drops it.
         dropping = {"processors": {"filter": {"traces": {"span": ["true"]}}}, "exporters": {"file": {"path": "none"}}}
-        with Collector(Path(scratch, "sink"), **dropping) as sink:
-            bench = Bench(Path(scratch), sink.endpoint)
+        with Collector(Path(scratch, "sink"), **dropping) as sink, StandIn() as discarding:
+            discarding.requests = deque(maxlen=0)
+            bench = Bench(Path(scratch), sink.endpoint, discarding.endpoint)
             for part in sys.argv[1:] or PARTS:
                 getattr(bench, part)()
     sys.exit(f"Targets missed: {bench.table.misses}" if bench.table.misses else 0)

@@ -1,6 +1,7 @@
 """The same spans in each dialect, and a large dump of other services' spans."""
 
 import base64
+import copy
 import gzip
 import json
 import random
@@ -8,7 +9,7 @@ import re
 
 from backports import zstd
 
-from skillspec_otel.formats import chunks, otlp_protobuf
+from skillspec_otel.formats import chunks, otlp_protobuf_writer
 from skillspec_otel.formats.dialects import read_chunk
 from skillspec_otel.model.times import format_time
 
@@ -70,6 +71,13 @@ def _clickhouse(span):
     }
 
 
+def _protobuf(spans):
+    spans = copy.deepcopy(spans)
+    for holder in (holder for span in spans for holder in (span, *span.events)):
+        holder.attributes = {key: tuple(v) if isinstance(v, list) else v for key, v in holder.attributes.items()}
+    return otlp_protobuf_writer.encode(spans)
+
+
 def _dumps(value):
     return json.dumps(value, separators=(",", ":")).encode()
 
@@ -86,7 +94,7 @@ def every_dialect(path):
     traces = {}
     for span in spans:
         traces.setdefault(span.trace_id, []).append(span)
-    messages = list(map(otlp_protobuf.encode, batches))
+    messages = list(map(_protobuf, batches))
 
     def in_base64(found):
         return found[1] + base64.b64encode(bytes.fromhex(found[2].decode()))

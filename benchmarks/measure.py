@@ -1,13 +1,15 @@
 """Times whole processes, side by side."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 OURS = [Path(sys.executable).with_name("skillspec-otel")]
 
 # A small launcher, because a child's peak memory starts at its parent's.
@@ -33,11 +35,11 @@ def python(program, *arguments):
 def side_by_side(commands, *, rounds=ROUNDS, clear=None, codes=(0,)):
     """The median time of each command, run in turn. The folder `clear` is set aside before each run."""
     timings = {name: [] for name in commands}
-    for number in range(rounds):
+    for _ in range(rounds):
         for name, command in commands.items():
             if clear and clear.exists():
                 # Deleting thousands of files makes ext4 slow to create the next ones, so that waits until the end.
-                clear.rename(clear.with_name(f"{clear.name}-{id(timings)}-{number}-{list(commands).index(name)}"))
+                clear.rename(tempfile.mkdtemp(dir=clear.parent))
             subprocess.run(["sync"], check=True)
             done = subprocess.run(
                 [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], capture_output=True, text=True

@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from skillspec_otel.backends.retry import Retries, TryAgainError
 from skillspec_otel.backends.send import Sender, TooLargeError
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats import otlp_protobuf
+from skillspec_otel.formats import otlp_protobuf_writer
 from skillspec_otel.model.errors import BackendError, RejectedError, file_errors
 from skillspec_otel.model.spans import Span
 
@@ -42,7 +42,7 @@ class GrpcSender(Sender):
         )
 
     def encode(self, spans: list[Span]) -> bytes:
-        return otlp_protobuf.encode(spans)
+        return otlp_protobuf_writer.encode(spans)
 
     def post(self, body: bytes) -> None:
         partial = self.retries.run(lambda: self._attempt(body)).partial_success

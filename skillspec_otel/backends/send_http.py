@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import zlib
+from contextlib import suppress
 
 import msgspec
-from google.protobuf.message import DecodeError
 from urllib3 import BaseHTTPResponse
 
 from skillspec_otel.backends.connection import Connection
 from skillspec_otel.backends.retry import Retries
 from skillspec_otel.backends.send import Sender, TooLargeError
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats import otlp_json_writer, otlp_protobuf
+from skillspec_otel.formats import otlp_json_writer, otlp_protobuf_writer
 from skillspec_otel.model.errors import BackendError, RejectedError
 from skillspec_otel.model.spans import Span
 
 _WINDOW_BITS = {"gzip": 31, "deflate": 15}
+_ALL_ACCEPTED = b"\n\0"  # an empty partial_success, which is the Collector's yes
 _LONGEST_ANSWER_BYTES = 2**16
 
 
@@ -27,7 +28,7 @@ class HttpSender(Sender):
         self._is_json = settings.protocol == "http/json"
 
     def encode(self, spans: list[Span]) -> bytes:
-        return (otlp_json_writer if self._is_json else otlp_protobuf).encode(spans)  # type: ignore[no-any-return]
+        return (otlp_json_writer if self._is_json else otlp_protobuf_writer).encode(spans)  # type: ignore[no-any-return]
 
     def post(self, body: bytes) -> None:
         headers = {"content-type": "application/json" if self._is_json else "application/x-protobuf"}
@@ -50,7 +51,7 @@ class HttpSender(Sender):
             raise self._connection.refusal(response, "Check that this is an OTLP/HTTP endpoint, such as port 4318")
         try:
             answer = _partial_success(response.read(_LONGEST_ANSWER_BYTES), response.headers.get("content-type", ""))
-        except (ValueError, TypeError, AttributeError, DecodeError):
+        except (ValueError, TypeError, AttributeError):
             raise BackendError(
                 self.settings.target.shown,
                 f"it answered HTTP {response.status}, but not as OTLP does: a login page, perhaps",
@@ -62,7 +63,7 @@ class HttpSender(Sender):
 def _partial_success(body: bytes, content_type: str) -> tuple[int, str]:
     if "html" in content_type.lower() or body.lstrip().startswith(b"<"):
         raise ValueError("a web page")
-    if body.strip().lower() in (b"", b"ok") or body == b"\n\0":
+    if body.strip().lower() in (b"", b"ok") or body == _ALL_ACCEPTED:
         return 0, ""
     if body.startswith(b"{") or "json" in content_type:
         answer = msgspec.json.decode(body)
@@ -71,9 +72,10 @@ def _partial_success(body: bytes, content_type: str) -> tuple[int, str]:
         partial = answer.get("partialSuccess") or answer.get("partial_success") or {}
         rejected = partial.get("rejectedSpans") or partial.get("rejected_spans") or 0
         return int(rejected), str(partial.get("errorMessage") or partial.get("error_message") or "")
+    from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-    reply = ExportTraceServiceResponse.FromString(body)
-    if not reply.HasField("partial_success"):
-        raise ValueError("some other message")
-    return reply.partial_success.rejected_spans, reply.partial_success.error_message
+    with suppress(DecodeError):
+        if (reply := ExportTraceServiceResponse.FromString(body)).HasField("partial_success"):
+            return reply.partial_success.rejected_spans, reply.partial_success.error_message
+    raise ValueError("some other message")

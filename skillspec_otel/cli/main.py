@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +35,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(100_000)  # the work makes millions of small objects, and next to no cycles
         try:
             return super().invoke(ctx)
         except SkillSpecOtelError as error:

@@ -15,6 +15,7 @@ from skillspec_otel.model.spans import MAX_REQUEST_BYTES, Attributes, Batch, Spa
 Wanted = Callable[[bytes], object]
 """Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
 
+_MOST_REMEMBERED = 8192
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]*)")
 _skim_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -63,3 +64,16 @@ def requests(spans: list[Span], encode: Callable[[list[Span]], bytes]) -> Iterat
 
 def halves(spans: list[Span]) -> tuple[list[Span], list[Span]]:
     return spans[: len(spans) // 2], spans[len(spans) // 2 :]
+
+
+class Encodings(dict[tuple[str, Any], bytes]):
+    """Attributes as they are written, remembered, since most recur: an event's name, a position, a millisecond."""
+
+    def __init__(self, encode: Callable[[str, Any], bytes]) -> None:
+        self._encode = encode
+
+    def __missing__(self, pair: tuple[str, Any]) -> bytes:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        self[pair] = encoded = self._encode(*pair)
+        return encoded

@@ -110,7 +110,7 @@ def _read_documents(chunk: Chunk, text: bytes, wanted: Wanted, batch: Batch) -> 
     for offset, document in _documents(text, document_starts(text)):
         try:
             _read_leniently(document, wanted, batch)
-        except (ValueError, RecursionError) as failure:
+        except (ValueError, OverflowError, RecursionError) as failure:
             failures += _salvage(offset, document, failure, wanted, batch)
     if failures:
         _report(chunk, text, failures, wanted, batch)
@@ -144,7 +144,7 @@ def _salvage(offset: int, document: bytes, error: Exception, wanted: Wanted, bat
     for start, piece in pieces if len(pieces) > 1 and _first_sign(document) else ():
         try:
             _read_leniently(piece, wanted, found)
-        except (ValueError, RecursionError) as piece_error:
+        except (ValueError, OverflowError, RecursionError) as piece_error:
             failures.append((offset + start, piece, piece_error))
     if not found.seen:
         return [(offset, document, error)]

@@ -39,8 +39,8 @@ class _Pair(_Message):
 
 
 class _Event(_Message):
-    name: Any = ""
-    time_unix_nano: Any = 0
+    name: str | None = ""
+    time_unix_nano: int | float | None = 0
     attributes: list[_Pair] | None = None
     dropped_attributes_count: int | None = None
 
@@ -113,22 +113,20 @@ def read_snake_case(document: bytes, wanted: Wanted, batch: Batch) -> None:
 def _span(span: _Span, resource: Attributes) -> Span:
     status = span.status if type(span.status) is dict else {}
     events = span.events or ()
-    dropped = [span.dropped_attributes_count, span.dropped_events_count, *(e.dropped_attributes_count for e in events)]
+    dropped = [e.dropped_attributes_count for e in events if e.dropped_attributes_count]
+    dropped += filter(None, [span.dropped_attributes_count, span.dropped_events_count])
     return Span(
         str(span.name or ""),
         _integer(span.start_time_unix_nano),
         _integer(span.end_time_unix_nano),
         _attributes(span.attributes),
-        [
-            SpanEvent(str(event.name or ""), _integer(event.time_unix_nano), _attributes(event.attributes))
-            for event in events
-        ],
+        [SpanEvent(e.name or "", int(e.time_unix_nano or 0), _attributes(e.attributes)) for e in events],
         hex_id(span.trace_id, 32),
         hex_id(span.span_id, 16),
         hex_id(span.parent_span_id, 16),
         resource,
         str(status.get("message", "")) if status.get("code") in _ERROR else None,
-        dropped=sum(filter(None, dropped)),
+        dropped=sum(dropped),
     )
 
 
@@ -140,7 +138,11 @@ def _integer(value: Any) -> int:
 
 
 def _attributes(pairs: list[_Pair] | None) -> Attributes:
-    return {pair.key: (value := pair.value) and (value.string_value or _value(value)) for pair in pairs or ()}
+    attributes = {}
+    for pair in pairs or ():
+        value = pair.value
+        attributes[pair.key] = value and (value.string_value or _value(value))
+    return attributes
 
 
 def _value(value: _Value) -> Any:
@@ -151,7 +153,9 @@ def _value(value: _Value) -> Any:
             return number
     if value.bool_value is not None:
         return value.bool_value
-    kinds = ("string", "double", "array", "kvlist", "bytes")
+    if value.array_value is not None:
+        return _nested({"array": value.array_value})
+    kinds = ("string", "double", "kvlist", "bytes")
     return _nested({kind: found for kind in kinds if (found := getattr(value, f"{kind}_value")) is not None})
 
 

@@ -4,44 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-from msgspec import Raw
+from msgspec import Raw, json
 
-from skillspec_otel.formats.common import by_resource
+from skillspec_otel.formats.common import Encodings, by_resource
 from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span
 
-_encode = msgspec.json.Encoder().encode
+_encode = json.Encoder().encode
+_KINDS = {str: "stringValue", bool: "boolValue", float: "doubleValue"}
 
 
-class _Value(msgspec.Struct, omit_defaults=True, rename="camel", gc=False):
-    string_value: str | None = None
-    int_value: str | None = None
-    bool_value: bool | None = None
-    double_value: float | None = None
-    array_value: dict[str, list[_Value]] | None = None
+def _value(value: Any) -> dict[str, Any]:
+    if kind := _KINDS.get(type(value)):
+        return {kind: value}
+    return {"intValue": str(value)} if type(value) is int else {"arrayValue": {"values": list(map(_value, value))}}
 
 
-class _Pair(msgspec.Struct, gc=False):
-    key: str
-    value: _Value
+_pair = Encodings(lambda key, value: _encode({"key": key, "value": _value(value)})).__getitem__
+_event_start = Encodings(lambda name, time: b'{"timeUnixNano":"%d","name":%b,"attributes":[' % (time, _encode(name)))
 
 
-def _any_value(value: Any) -> _Value:
-    kind = type(value)
-    if kind is int:
-        return _Value(None, str(value))
-    if kind is bool:
-        return _Value(bool_value=value)
-    if kind is float:
-        return _Value(double_value=value)
-    return _Value(array_value={"values": [_any_value(item) for item in value]}) if kind is list else _Value(value)
+def _pairs(attributes: Attributes) -> Raw:
+    return Raw(b"[%b]" % b",".join(map(_pair, attributes.items())))
 
 
-def _pairs(attributes: Attributes) -> list[_Pair]:
-    return [_Pair(key, _Value(v) if type(v) is str else _any_value(v)) for key, v in attributes.items()]
-
-
-def _span_json(span: Span) -> dict[str, Any]:
+def _span(span: Span) -> dict[str, Any]:
+    events = [_event_start[e.name, e.time_ns] + b",".join(map(_pair, e.attributes.items())) for e in span.events]
     fields: dict[str, Any] = {
         "traceId": span.trace_id,
         "spanId": span.span_id,
@@ -51,9 +38,7 @@ def _span_json(span: Span) -> dict[str, Any]:
         "startTimeUnixNano": str(span.start_ns),
         "endTimeUnixNano": str(span.end_ns),
         "attributes": _pairs(span.attributes),
-        "events": [
-            {"timeUnixNano": str(e.time_ns), "name": e.name, "attributes": _pairs(e.attributes)} for e in span.events
-        ],
+        "events": events and Raw(b"[%b]}]" % b"]},".join(events)),
         "links": [{"traceId": trace_id, "spanId": span_id} for trace_id, span_id in span.links],
         "status": span.error is not None and {"code": 2, "message": span.error},
     }
@@ -65,9 +50,7 @@ def encode(spans: list[Span]) -> bytes:
     groups = [
         {
             "resource": {"attributes": _pairs(resource)},
-            "scopeSpans": [
-                {"scope": {"name": SCOPE_NAME}, "spans": [Raw(_encode(_span_json(span))) for span in group]}
-            ],
+            "scopeSpans": [{"scope": {"name": SCOPE_NAME}, "spans": list(map(_span, group))}],
         }
         for resource, group in by_resource(spans)
     ]

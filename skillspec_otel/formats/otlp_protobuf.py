@@ -1,4 +1,4 @@
-"""OTLP protobuf, which is also what Tempo answers in when asked to."""
+"""Reads OTLP protobuf, which is also what Tempo answers in when asked to."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from skillspec_otel.formats.common import Wanted, by_resource
-from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Batch, Span, SpanEvent
+from skillspec_otel.formats.common import Wanted
+from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 _TRACE_ID_BYTES = 16
 
@@ -78,51 +78,3 @@ def _value(value: Any) -> Any:
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values)
     return kind and getattr(value, kind)
-
-
-def encode(spans: list[Span]) -> bytes:
-    """One export request. Filling messages in place takes half the time of building and copying them."""
-    request = trace_pb2.TracesData()  # on the wire, the same as ExportTraceServiceRequest
-    for resource, group in by_resource(spans):
-        resource_spans = request.resource_spans.add()
-        _fill(resource_spans.resource.attributes, resource)
-        scope_spans = resource_spans.scope_spans.add()
-        scope_spans.scope.name = SCOPE_NAME
-        for span in group:
-            message = scope_spans.spans.add(
-                trace_id=bytes.fromhex(span.trace_id),
-                span_id=bytes.fromhex(span.span_id),
-                parent_span_id=bytes.fromhex(span.parent_id),
-                name=span.name,
-                kind=trace_pb2.Span.SPAN_KIND_INTERNAL,
-                start_time_unix_nano=span.start_ns,
-                end_time_unix_nano=span.end_ns,
-            )
-            _fill(message.attributes, span.attributes)
-            add_event = message.events.add
-            for event in span.events:
-                _fill(add_event(name=event.name, time_unix_nano=event.time_ns).attributes, event.attributes)
-            for trace_id, span_id in span.links:
-                message.links.add(trace_id=bytes.fromhex(trace_id), span_id=bytes.fromhex(span_id))
-            if span.error is not None:
-                message.status.code, message.status.message = trace_pb2.Status.STATUS_CODE_ERROR, span.error
-    return request.SerializeToString()
-
-
-def _fill(pairs: Any, attributes: Attributes) -> None:
-    add = pairs.add
-    for key, value in attributes.items():
-        kind = type(value)
-        if kind is str:
-            add(key=key).value.string_value = value
-        elif kind is int:
-            add(key=key).value.int_value = value
-        elif kind is bool:
-            add(key=key).value.bool_value = value
-        elif kind is float:
-            add(key=key).value.double_value = value
-        else:
-            array = add(key=key).value.array_value
-            array.SetInParent()
-            for item in value:
-                array.values.add(string_value=item)

@@ -40,52 +40,54 @@ def export(
     with Scratch() as scratch:
         locations = _locate(paths, since_ns, done.report, scratch)
         if isinstance(to, str):
-            _check_not_an_input(to, locations)
+            _check_not_an_input(to, paths)
             shares = _to_file(locations, to, options, workers, scratch)
         else:
             shares = _to_backend(locations, to, options, workers)
         for share in shares:
             done.report.add(share.report)
             done.seals |= share.seals
-            workers.progress(f"Exported {len(done.report.runs):,} of {counted(len(locations), 'run')}")
+            workers.progress(f"Exported {counted(len(done.report.runs), 'run')}")
     done.report.errors = list({str(error): error for error in done.report.errors}.values())
     return done
 
 
-def _locate(paths: Sequence[str], since_ns: int | None, report: Report, scratch: Scratch) -> list[Location]:
-    found = list(find_runs(scratch.regular_file(path) for path in paths))
-    report.errors += [error for error in found if isinstance(error, InputError)]
-    locations = [location for location in found if isinstance(location, Location)]
-    recent = [location for location in locations if since_ns is None or last_written_ns(location) >= since_ns]
-    if locations and not recent:
-        problem = f"none of its {counted(len(locations), 'run')} was written to in that time"
+def _locate(paths: Sequence[str], since_ns: int | None, report: Report, scratch: Scratch) -> Iterator[Location]:
+    found = recent = 0
+    for location in find_runs(scratch.regular_file(path) for path in paths):
+        if isinstance(location, InputError):
+            report.errors.append(location)
+            continue
+        found += 1
+        if since_ns is None or last_written_ns(location) >= since_ns:
+            recent += 1
+            yield location
+    if found and not recent:
+        problem = f"none of its {counted(found, 'run')} was written to in that time"
         report.errors.append(NotFoundError(", ".join(paths), problem, "Widen --since"))
-    elif not recent and not report.errors:
+    elif not found and not report.errors:
         advice = "Give a run directory (one with events/), a folder of them, or an RSI .jsonl file"
         report.errors.append(NotFoundError(", ".join(paths), "no runs found", advice))
-    return recent
 
 
-def _check_not_an_input(path: str, locations: list[Location]) -> None:
-    if os.path.isfile(path) and (
-        os.path.basename(path) in RUN_SIGNS or any(at.ranges and os.path.samefile(at.path, path) for at in locations)
-    ):
-        raise InputError(path, "writing spans here would destroy a run's own records", "Choose another file for --to")
+def _check_not_an_input(to: str, paths: Sequence[str]) -> None:
+    is_named = os.path.realpath(to) in map(os.path.realpath, paths)
+    if os.path.isfile(to) and (is_named or os.path.basename(to) in RUN_SIGNS):
+        raise InputError(to, "writing spans here would destroy a run's own records", "Choose another file for --to")
 
 
 def _to_file(
-    locations: list[Location], path: str, options: ExportOptions, workers: Workers, scratch: Scratch
+    locations: Iterator[Location], path: str, options: ExportOptions, workers: Workers, scratch: Scratch
 ) -> Iterator[Exported]:
+    tasks, is_shared = workers.worth_sharing(in_batches(locations, _RUNS_A_TASK))
     with replacing(path) as file:
-        if workers.processes == 1 or len(locations) <= 2 * _RUNS_A_TASK:
-            yield from (_ship(some, LineSink(file, path), options) for some in in_batches(locations, _RUNS_A_TASK))
+        if not is_shared:
+            yield from (_ship(some, LineSink(file, path), options) for some in tasks)
             return
         # Each task fills a file of its own, so that the output is the same however the work was shared.
-        for share, part in workers.map(
-            partial(_ship_to_part, scratch.path, options), in_batches(locations, _RUNS_A_TASK)
-        ):
+        for share, part in workers.map(partial(_ship_to_part, scratch.path, options), tasks):
             with open(part, "rb") as lines:
-                copyfileobj(lines, file, 2**20)
+                copyfileobj(lines, file, 2**17)
             os.unlink(part)
             yield share
 
@@ -97,7 +99,7 @@ def _ship_to_part(folder: str, options: ExportOptions, locations: list[Location]
 
 
 def _to_backend(
-    locations: list[Location], settings: SendSettings, options: ExportOptions, workers: Workers
+    locations: Iterator[Location], settings: SendSettings, options: ExportOptions, workers: Workers
 ) -> Iterator[Exported]:
     outage: list[BackendError] = []
     # Once the backend is down, the runs that are left are only named.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Labeller = Callable[[Span, Fields, list[Fields]], tuple[Fields, list[Fields]]]
 """Adds, to the RSI header fields and items that another producer's span declares, what the owner's boundary says."""
 
-_MOST_BYTES_IN_MEMORY = 2**23
+_MOST_BYTES_IN_MEMORY = 2**21
 _RUN_ID_IN_JSON = re.compile(rb'"skillspec\.run\.id"[^"]*(?:"(?:type|string|value|stringValue)"[^"]*)*+"([^"\\]+)"')
 
 

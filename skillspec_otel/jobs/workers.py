@@ -28,11 +28,14 @@ class Workers(Struct, frozen=True):
     """Told how far the job is."""
 
     def map(self, work: Callable[[A], B], tasks: Iterable[A]) -> Iterator[B]:
+        tasks, is_shared = self.worth_sharing(tasks)
+        return _in_processes(work, tasks, self.processes) if is_shared else map(work, tasks)
+
+    def worth_sharing(self, tasks: Iterable[A]) -> tuple[Iterator[A], bool]:
+        """The same tasks, and whether there are enough of them to pay for starting processes."""
         tasks = iter(tasks)
         first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 else 0))
-        if len(first) < _FEWEST_TASKS_WORTH_A_POOL:
-            return map(work, chain(first, tasks))
-        return _in_processes(work, chain(first, tasks), self.processes)
+        return chain(first, tasks), len(first) == _FEWEST_TASKS_WORTH_A_POOL
 
 
 def in_batches(items: Iterable[A], size: int) -> Iterator[list[A]]:

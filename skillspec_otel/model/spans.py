@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
 
-# We send str, bool, int, float and list[str]. A backend may hand back any JSON value, or bytes.
+# We send str, bool, int, float and tuples of str, and one type under each key.
+# A backend may hand back any JSON value, or bytes.
 Attributes = dict[str, Any]
 
 MAX_REQUEST_BYTES = 3 * 2**20

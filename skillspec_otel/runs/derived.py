@@ -50,12 +50,13 @@ def _serde_int(text: str) -> int | msgspec.Raw:
 
 _decode = msgspec.json.Decoder(_Envelope, float_hook=_serde_float).decode
 _encode = msgspec.json.Encoder(order="deterministic").encode  # sorts the keys of `data`, and not the envelope's
-# Integers that serde_json reads as doubles: -0, and those too long for 64 bits.
-_may_hold_odd_integer = re.compile(rb"[\s:,\[](?:-0|-?\d{19})").search
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def _envelope(content: bytes) -> _Envelope:
-    if not _may_hold_odd_integer(content, max(content.find(b'"data"'), 0)):
+    # serde_json reads -0, and integers too long for 64 bits, as doubles. Only the slower parser shows us those.
+    data = content[max(content.find(b'"data"'), 0) :]
+    if b"-0" not in data and b"0" * 19 not in data.translate(_DIGITS_AS_ZERO):
         with suppress(ValueError):
             return _decode(content)
     text = content.removeprefix(BOM).decode()

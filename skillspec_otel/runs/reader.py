@@ -8,8 +8,10 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any, BinaryIO
 
+import msgspec
+
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.records import DECISION, LEDGER, RSI, Segment, Stream, event_record, fields_of, parse_json
+from skillspec_otel.model.records import DECISION, LEDGER, MAX_NESTING, RSI, Segment, Stream, event_record, fields_of, parse_json
 from skillspec_otel.model.run import Ending, Marks
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS
 from skillspec_otel.runs.checks import check_encoding, check_limits, checked_json
@@ -89,7 +91,7 @@ class RunReader:
         records: list[bytes] = []
         for entry in files[self._event_count :]:
             content = read_small_file(entry)
-            self._last_kind = _checked_event(entry, content, self._event_count + len(records) + 1).get("event")
+            self._last_kind = _checked_kind(entry, content, self._event_count + len(records) + 1)
             records.append(event_record(entry.name, content))
         self._event_count += len(records)
         if self._event_count:
@@ -130,18 +132,32 @@ def _joined(path: str, ranges: list[int]) -> BinaryIO:
         return BytesIO(b"".join(os.pread(file.fileno(), end - start, start) for start, end in pairs))
 
 
-def _checked_event(entry: os.DirEntry[str], content: bytes, seq: int) -> dict[str, Any]:
+class _EventHead(msgspec.Struct, gc=False):
+    seq: Any = None
+    event: Any = None
+
+
+_decode_head = msgspec.json.Decoder(_EventHead).decode
+
+
+def _checked_kind(entry: os.DirEntry[str], content: bytes, seq: int) -> Any:
     if not entry.name.isprintable():
         raise InputError(entry.path, "its name is not printable text", "Rename it")
-    check_encoding(content[:4], entry.path)
-    check_limits(content, entry.path)
-    event = checked_json(content, entry.path)
-    if not isinstance(event, dict) or type(event.get("seq")) is not int:
+    if len(content) > 2 * MAX_NESTING:
+        check_limits(content, entry.path)
+    try:
+        head = _decode_head(content.decode())
+    except (ValueError, RecursionError):
+        check_encoding(content[:4], entry.path)
+        check_limits(content, entry.path)
+        event = checked_json(content, entry.path)
+        head = msgspec.convert(event if isinstance(event, dict) else {}, _EventHead)
+    if type(head.seq) is not int:
         raise InputError(entry.path, "it is not a decision event: it has no seq", "Move it out of events/")
-    if event["seq"] != seq:
-        problem = f"its seq is {event['seq']} where {seq} belongs, so an event is missing, repeated or out of order"
+    if head.seq != seq:
+        problem = f"its seq is {head.seq} where {seq} belongs, so an event is missing, repeated or out of order"
         raise InputError(entry.path, problem, "Restore the run's own event files")
-    return event
+    return head.event
 
 
 def other_ledgers(entries: Entries) -> list[str]:

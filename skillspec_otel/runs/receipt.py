@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Literal
 
 import msgspec
@@ -33,7 +32,7 @@ class Receipt(msgspec.Struct, kw_only=True, omit_defaults=True):
     """With `content`, how the Recorder masked what it sent. Its files are unmasked, so `export` must do the same."""
 
     def to_bytes(self) -> bytes:
-        return json.dumps(msgspec.to_builtins(self, order="deterministic", enc_hook=str), indent=2).encode() + b"\n"
+        return msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n"
 
 
 def digests(run: Run) -> dict[Stream, StreamSeal]:

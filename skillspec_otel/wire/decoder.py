@@ -11,7 +11,7 @@ from skillspec_otel.model.run import Extent, Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
-from skillspec_otel.wire.mapping import is_raw, raw_text, rebuild
+from skillspec_otel.wire.mapping import FIRST_RAW, raw_text, rebuild
 from skillspec_otel.wire.seal import read_seal, seal_attributes, seal_texts
 from skillspec_otel.wire.stamp import HEAD_DIGITS, checksum
 
@@ -107,18 +107,20 @@ def _read(span: Span, piece: Piece) -> tuple[int, list[bytes]]:
 
     shared, stream, records = span.attributes, piece.stream, piece.records
     carriers = [shared] if keys.SEQ in shared else [event.attributes for event in span.events]
+    layouts: dict[object, str] = {}
     for own in carriers:
         try:
             seq = own[keys.SEQ]
             if type(seq) is not int or not 0 < seq < _LARGEST:
                 seq = _count(seq)
-            if is_raw(own):
+            if FIRST_RAW in own:
                 records[seq] = raw_text(own)
                 if keys.PARTS in own:
                     piece.parts[seq] = _count(own[keys.PARTS])
             else:
-                layout = shared[f"{keys.LAYOUTS}{int(own.get(keys.LAYOUT, 0))}"]
-                records[seq] = rebuild(stream, seq, str(layout), shared | own)
+                if (index := own.get(keys.LAYOUT, 0)) not in layouts:
+                    layouts[index] = str(shared[f"{keys.LAYOUTS}{int(index)}"])
+                records[seq] = rebuild(stream, seq, layouts[index], own, shared)
         except _DAMAGE:
             continue  # the checksum tells whether a record is lost, or this was somebody else's event
     first_seq = min(records)

@@ -113,30 +113,39 @@ class Encoder:
         spans: list[Span] = []
         parts: list[Span] = []
         shared = {keys.RUN_ID: self.run_id}
+        done = 0
+        while done < len(records):
+            some = records[done : done + keys.MAX_EVENTS]
+            spans.append(self._event_span(stream, first_seq + done, some, shared, parts))
+            done += len(spans[-1].events)
+        return spans + parts
+
+    def _event_span(
+        self, stream: Stream, first_seq: int, records: list[bytes], shared: Attributes, parts: list[Span]
+    ) -> Span:
+        """A span with as many of the records as fit."""
         events: list[SpanEvent] = []
-        texts: list[bytes] = []
         layouts: dict[str, int] = {}
-        size = 0
-        last_seq = first_seq + len(records) - 1
+        size, time_ns = 0, self.time_ns
         for seq, record in enumerate(records, first_seq):
             fields, attributes, layout = flatten(stream, seq, record, shared)
+            time_ns = time_of(fields) or time_ns
             if layout is None:
-                record = self._add_raw(stream, seq, record, attributes, parts)
+                self.time_ns = time_ns
+                records[len(events)] = record = self._add_raw(stream, seq, record, attributes, parts)
                 size += len(record)
             elif index := layouts.setdefault(layout, len(layouts)):
                 attributes[keys.LAYOUT] = index
-            self.time_ns = time_ns = time_of(fields) or self.time_ns
-            events.append(SpanEvent(clip(attributes.get(keys.EVENT) or "unknown"), time_ns, attributes))
-            texts.append(record)
+            events.append(SpanEvent(attributes.get(keys.EVENT) or "unknown", time_ns, attributes))
             size += len(record) + _ATTRIBUTE_COST * len(attributes)
-            if seq == last_seq or len(events) == keys.MAX_EVENTS or size > _SPAN_BUDGET or len(layouts) == _MAX_LAYOUTS:
-                span_attributes = shared | self.stamp(stream, seq - len(events) + 1, texts)
-                span_attributes |= {f"{keys.LAYOUTS}{index}": layout for layout, index in layouts.items()}
-                times = [event.time_ns for event in events]
-                spans.append(Span(_SPAN_NAMES[stream], min(times), max(times), span_attributes, events))
-                labels.label_events(spans[-1])
-                events, texts, layouts, size = [], [], {}, 0
-        return spans + parts
+            if size > _SPAN_BUDGET or len(layouts) == _MAX_LAYOUTS:
+                break
+        self.time_ns, texts, times = time_ns, records[: len(events)], [event.time_ns for event in events]
+        described = {f"{keys.LAYOUTS}{index}": layout for layout, index in layouts.items()}
+        span = Span(_SPAN_NAMES[stream], min(times), max(times), shared | self.stamp(stream, first_seq, texts), events)
+        span.attributes |= described
+        labels.label_events(span, texts)
+        return span
 
     def _add_raw(self, stream: str, seq: int, record: bytes, attributes: Attributes, parts: list[Span]) -> bytes:
         """Put the start of the record's text in `attributes` and return it; the rest goes to `parts`."""

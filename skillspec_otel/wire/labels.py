@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from skillspec_otel.model.records import BAD_NEWS, DECISION, Fields, is_rsi_header
-from skillspec_otel.model.spans import Attributes, Span
+from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import LATEST_NS
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.values import clip
@@ -13,19 +13,22 @@ from skillspec_otel.wire.values import clip
 _TOKEN_COUNTS = frozenset(source for sources in keys.GEN_AI_USAGE.values() for source in sources)
 
 
-def records_on(span: Span) -> Iterator[tuple[int, Attributes]]:
-    """The time and attributes of each record on a span that we made."""
-    if span.events:
-        return ((event.time_ns, event.attributes) for event in span.events)
-    return iter([(span.start_ns, span.attributes)])
+def records_on(span: Span) -> list[SpanEvent]:
+    """The records on a span that we made, in either profile."""
+    return span.events or [SpanEvent(span.name, span.start_ns, span.attributes)]
 
 
-def label_events(span: Span) -> None:
-    """Label a span whose events are decision events or ledger rows."""
-    span.error = bad_news(event.name for event in span.events)
-    for event in span.events:
-        if not _TOKEN_COUNTS.isdisjoint(event.attributes):
-            _add_usage(span.attributes, event.attributes)
+def label_events(span: Span, texts: list[bytes]) -> None:
+    """Label a span whose events are decision events or ledger rows, given their texts."""
+    names = {event.name for event in span.events}
+    if max(map(len, names)) > keys.MAX_NAME_BYTES // 4:
+        for event in span.events:
+            event.name = clip(event.name)
+    span.error = bad_news(names)
+    if b'_tokens"' in b"".join(texts):
+        for event in span.events:
+            if not _TOKEN_COUNTS.isdisjoint(event.attributes):
+                _add_usage(span.attributes, event.attributes)
 
 
 def label_event_span(span: Span) -> None:
@@ -43,7 +46,7 @@ def label_item_span(span: Span, fields: Fields) -> None:
         if keys.EVALUATION_NAME in attributes:
             attributes[keys.GEN_AI_EVALUATION_NAME] = attributes[keys.EVALUATION_NAME]
         if keys.EVALUATION_VALUE in attributes:
-            attributes[keys.GEN_AI_EVALUATION_VALUE] = float(attributes[keys.EVALUATION_VALUE])
+            attributes[keys.GEN_AI_EVALUATION_VALUE] = attributes[keys.EVALUATION_VALUE]
     else:
         span.name = clip(kind) if kind else keys.RSI_HEADER_SPAN if is_rsi_header(fields) else "unknown"
     duration_ms = fields.get("duration_ms")
@@ -64,11 +67,11 @@ def decision_summary(spans: Iterable[Span]) -> Attributes:
         if span.attributes.get(keys.STREAM) != DECISION:
             continue
         summary |= {key: span.attributes[key] for key in (keys.SKILL_ID, keys.FINGERPRINT) if key in span.attributes}
-        for _, record in records_on(span):
-            if record.get(keys.EVENT) in ("route_selected", "outcome_recorded"):
+        for event in records_on(span):
+            if event.name in ("route_selected", "outcome_recorded"):
                 summary.pop(keys.RULE_ID, None)
                 outcome = (keys.ROUTE, keys.ROUTE_BASIS, keys.RULE_ID, keys.MATCHED_RULES)
-                summary |= {key: record[key] for key in outcome if key in record}
+                summary |= {key: event.attributes[key] for key in outcome if key in event.attributes}
     return summary
 
 

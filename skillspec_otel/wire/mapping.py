@@ -19,7 +19,7 @@ from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_STRING_BYTES, RAW, SEQ
 from skillspec_otel.wire.values import as_type, clip, split_text
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
+_decode_object = msgspec.json.Decoder(dict).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _format = msgspec.json.format
 
@@ -29,10 +29,10 @@ _UNKNOWN = "*"
 _EXACT_INT = 2**53  # Grafana, for one, passes integers through doubles
 
 
-def _lead(stream: str, seq: int, attributes: Attributes, crlf: bool) -> bytes:
+def _lead(stream: str, seq: int, attributes: Attributes, line_end: bytes = b"\n") -> bytes:
     if stream == DECISION:
         return f"{event_file_name(seq, attributes.get(EVENT))}\n".encode()
-    return b"" if seq == 1 else b"\r\n" if crlf else b"\n"
+    return line_end if seq > 1 else b""
 
 
 # Record to attributes
@@ -42,12 +42,11 @@ def flatten(stream: str, seq: int, record: bytes, shared: Attributes) -> tuple[F
     """The record's fields, its attributes, and its layout, or None if it must travel raw. Adds to `shared`."""
     attributes: Attributes = {SEQ: seq}
     layout: list[str] = []
+    is_line = stream != DECISION
     try:
-        fields = _decode(record.partition(b"\n")[2] if stream == DECISION else record)
+        fields = _decode_object(record if is_line else record.partition(b"\n")[2])
         text = _encode(fields)
     except ValueError:
-        fields = None
-    if type(fields) is not dict:
         fields = fields_of(stream, record)
         _spread(fields, TABLES[stream], attributes, {}, layout)
         return fields, _for_show(attributes), None
@@ -56,7 +55,7 @@ def flatten(stream: str, seq: int, record: bytes, shared: Attributes) -> tuple[F
         attributes[EXTRA] = _encode(extra).decode()
     if len(record) > MAX_STRING_BYTES and not _fits(attributes):
         return fields, _for_show(attributes), None
-    if record != _lead(stream, seq, attributes, False) + (_format(text) if stream == DECISION else text):
+    if record != _lead(stream, seq, attributes) + (text if is_line else _format(text)):
         style = _style_of(stream, seq, record, attributes, text)
         if style is None:
             return fields, _for_show(attributes), None
@@ -64,30 +63,34 @@ def flatten(stream: str, seq: int, record: bytes, shared: Attributes) -> tuple[F
     return fields, attributes, " ".join(layout)
 
 
-def _spread(fields: Fields, table: Table, own: Attributes, shared: Attributes, layout: list[str]) -> Fields:
-    """Move known fields into attributes, note each in the layout, and return the rest."""
-    extra = {}
+def _spread(fields: Fields, table: Table, own: Attributes, shared: Attributes, layout: list[str]) -> Fields | None:
+    """Move known fields into attributes, note each in the layout, and return the rest.
+
+    Several fields can have one attribute, for as long as they agree. This is the hottest loop of an export.
+    """
+    extra = None
     for name, value in fields.items():
-        field = table.get(name)
-        kind = type(value)
+        field, kind = table.get(name), type(value)
         if type(field) is Field:
-            word = name if kind is field.type and (kind is str or kind is bool) else _word(name, value, field.type)
-            if word and value is not None:
-                # Several fields can have one attribute, for as long as they agree.
-                if not field.shared:
-                    word = word if own.setdefault(field.attribute, value) == value else None
-                elif shared.get(field.attribute) != value:
-                    word = word if _share(shared, field.attribute, value) else None
-            if word:
+            if kind is field.type and (kind is str or (kind is int and -_EXACT_INT < value < _EXACT_INT)):
+                if field.shared:
+                    is_carried = shared.get(field.attribute) == value or _share(shared, field.attribute, value)
+                else:
+                    is_carried = own.setdefault(field.attribute, value) == value
+                if is_carried:
+                    layout.append(name)
+                    continue
+            elif word := _carry_unusual(name, value, field, own):
                 layout.append(word)
                 continue
-        elif type(field) is dict and kind is dict:
+        elif kind is dict and type(field) is dict:
             layout.append(name + "{")
-            if inner := _spread(value, field, own, shared, layout):
-                extra[name] = inner
+            value = _spread(value, field, own, shared, layout)
             layout.append("}")
+            extra = (extra or {}) | {name: value} if value else extra
             continue
         layout.append(_UNKNOWN)
+        extra = extra or {}
         extra[name] = value
     return extra
 
@@ -99,17 +102,21 @@ def _share(shared: Attributes, attribute: str, value: str) -> bool:
     return True
 
 
-def _word(name: str, value: Any, declared: type) -> str | None:
-    """How the layout names a known field, or None if no attribute would bring this value back."""
-    kind = type(value)
-    if kind is int and (declared is int or declared is float):
-        return name if -_EXACT_INT < value < _EXACT_INT else None
+def _carry_unusual(name: str, value: Any, field: Field, own: Attributes) -> str | None:
+    """The layout's word for a known field, or None if no attribute would bring its value back."""
+    kind, declared = type(value), field.type
     if value is None:
         return name + "=null"
-    if kind is declared is float:
-        # Every language spells these alike. Exponents, -0.0 and what is not finite go as text.
-        return name + ":double" if 1e-4 <= abs(value) < 1e15 or repr(value) == "0.0" else None
-    return name if kind is declared is list and all(type(item) is str for item in value) else None
+    if kind is declared is list and all(type(item) is str for item in value):
+        value = tuple(value)
+    elif declared is float and kind is int and abs(value) < _EXACT_INT:
+        value = float(value)  # so that the attribute has one type in the backend
+    elif kind is declared is float and (1e-4 <= abs(value) < 1e15 or repr(value) == "0.0"):
+        name += ":double"  # every language spells these alike; exponents, -0.0 and what is not finite go as text
+    elif not (kind is declared is bool):
+        return None
+    own[field.attribute] = value
+    return name
 
 
 def _fits(attributes: Attributes) -> bool:
@@ -119,7 +126,7 @@ def _fits(attributes: Attributes) -> bool:
 
 def _style_of(stream: str, seq: int, record: bytes, attributes: Attributes, text: bytes) -> list[str] | None:
     crlf = record.startswith(b"\r\n")
-    lead = _lead(stream, seq, attributes, crlf)
+    lead = _lead(stream, seq, attributes, b"\r\n" if crlf else b"\n")
     for spacing, indent in _SPACINGS.items():
         if record == lead + _format(text, indent=indent):
             return [spacing, _CRLF] if crlf else [spacing]
@@ -130,8 +137,8 @@ def _for_show(attributes: Attributes) -> Attributes:
     """The known fields of a raw record, so that it can still be read and searched for."""
     shown: Attributes = {}
     for key, value in attributes.items():
-        if type(value) is list:
-            shown[key] = [clip(item, 96) for item in value[:16]]
+        if type(value) is tuple:
+            shown[key] = tuple(clip(item, 96) for item in value[:16])
         elif key != EXTRA:
             shown[key] = clip(value, 1024) if type(value) is str else value
     return shown
@@ -147,13 +154,9 @@ def raw_pieces(record: bytes) -> list[str]:
 
 # Attributes to record
 
-# For each field: its name, its attribute, its type, and the plan of its members if it is an object.
-_Plan = list[tuple[str, str, type | None, Any]]
-_FIRST_RAW = f"{RAW}0"
-
-
-def is_raw(attributes: Attributes) -> bool:
-    return _FIRST_RAW in attributes
+# For each field: its name, its attribute, its type, whether it is shared, and the plan of its members if it has any.
+_Plan = list[tuple[str, str, type | None, bool, Any]]
+FIRST_RAW = f"{RAW}0"
 
 
 def raw_text(attributes: Attributes) -> bytes:
@@ -161,23 +164,23 @@ def raw_text(attributes: Attributes) -> bytes:
     return "".join(str(attributes[name]) for name in names).encode()
 
 
-def rebuild(stream: str, seq: int, layout: str, attributes: Attributes) -> bytes:
+def rebuild(stream: str, seq: int, layout: str, own: Attributes, shared: Attributes) -> bytes:
     """The record's bytes. Raises LookupError, ValueError, TypeError or OverflowError on damaged attributes."""
-    plan, indent, crlf = _read_layout(stream, layout)
-    text = _encode(_gather(plan, attributes, attributes.get(EXTRA)))
-    return _lead(stream, seq, attributes, crlf) + (text if indent < 0 else _format(text, indent=indent))
+    plan, indent, line_end = _read_layout(stream, layout)
+    text = _encode(_gather(plan, own, shared, own.get(EXTRA)))
+    return _lead(stream, seq, own, line_end) + (text if indent < 0 else _format(text, indent=indent))
 
 
-def _gather(plan: _Plan, attributes: Attributes, extra_text: Any) -> Fields:
+def _gather(plan: _Plan, own: Attributes, shared: Attributes, extra_text: Any) -> Fields:
     fields = {}
     # Unknown values stay text, so their spelling does not depend on any JSON library.
-    extra = _decode_members(extra_text) if extra_text else {}
-    for name, attribute, kind, members in plan:
+    extra = extra_text and _decode_members(extra_text)
+    for name, attribute, kind, is_shared, members in plan:
         if kind:
-            value = attributes[attribute]
+            value = shared[attribute] if is_shared else own[attribute]
             fields[name] = value if type(value) is kind else as_type(value, kind)
         elif members is not None:
-            fields[name] = _gather(members, attributes, extra.pop(name, None))
+            fields[name] = _gather(members, own, shared, extra and extra.pop(name, None))
         elif name:
             fields[name] = None
         elif extra:
@@ -187,7 +190,7 @@ def _gather(plan: _Plan, attributes: Attributes, extra_text: Any) -> Fields:
 
 
 @lru_cache(maxsize=1024)
-def _read_layout(stream: str, layout: str) -> tuple[_Plan, int, bool]:
+def _read_layout(stream: str, layout: str) -> tuple[_Plan, int, bytes]:
     indent = _SPACINGS["+indented" if stream == DECISION else "+compact"]
     top: _Plan = []
     open_objects = [(top, TABLES[stream])]
@@ -200,15 +203,16 @@ def _read_layout(stream: str, layout: str) -> tuple[_Plan, int, bool]:
             open_objects.pop()
         elif word[-1] == "{":
             members: _Plan = []
-            plan.append((word[:-1], "", None, members))
+            plan.append((word[:-1], "", None, False, members))
             inner = table[word[:-1]]
             open_objects.append((members, inner if isinstance(inner, dict) else {}))
         elif word == _UNKNOWN or word.endswith("=null"):
-            plan.append((word.removesuffix("=null").removeprefix(_UNKNOWN), "", None, None))
+            plan.append((word.removesuffix("=null").removeprefix(_UNKNOWN), "", None, False, None))
         else:
             name = word.removesuffix(":double")
             field = table[name]
             if not isinstance(field, Field):
                 raise KeyError(name)
-            plan.append((name, field.attribute, int if field.type is float and name == word else field.type, None))
-    return top, indent, _CRLF in words
+            kind = int if field.type is float and name == word else field.type
+            plan.append((name, field.attribute, kind, field.shared, None))
+    return top, indent, b"\r\n" if _CRLF in words else b"\n"

@@ -52,5 +52,7 @@ def trace_id_of(run_id: str) -> str:
 def place(span: Span, trace_id: str, parent_id: str, resource: Attributes) -> Span:
     """Put a finished span in its trace. Its id follows from all that it holds, so sending it twice changes nothing."""
     span.trace_id, span.parent_id, span.resource = trace_id, parent_id, resource
-    span.span_id = sha256(_pack(span)).hexdigest()[:16]
+    # The checksum, among the attributes, stands for the events.
+    content = (trace_id, parent_id, span.name, span.start_ns, span.end_ns, span.attributes, span.error, span.links)
+    span.span_id = sha256(_pack((content, resource))).hexdigest()[:16]
     return span

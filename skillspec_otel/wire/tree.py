@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from skillspec_otel.model.records import LEDGER
+from skillspec_otel.model.records import BAD_NEWS, LEDGER
 from skillspec_otel.model.run import Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
@@ -72,15 +72,16 @@ class Tree:
         for span in spans:
             if span.attributes[keys.STREAM] != LEDGER:
                 continue
-            for time_ns, row in labels.records_on(span):
-                if (name := row.get(keys.PHASE)) is None:
-                    continue
+            for event in [event for event in labels.records_on(span) if keys.PHASE in event.attributes]:
+                time_ns, name = event.time_ns, event.attributes[keys.PHASE]
                 if (phase := phases.get(name)) is None:
                     attributes = self._encoder.stamp() | {keys.PHASE: name}
                     phase = phases[name] = Span(labels.phase_span_name(name), time_ns, time_ns, attributes)
                     phase.parent_id = span.span_id if span.events else self.root_id
-                phase.start_ns, phase.end_ns = min(phase.start_ns, time_ns), max(phase.end_ns, time_ns)
-                phase.error = phase.error or labels.bad_news([row.get(keys.EVENT)])
+                if not phase.start_ns <= time_ns <= phase.end_ns:
+                    phase.start_ns, phase.end_ns = min(phase.start_ns, time_ns), max(phase.end_ns, time_ns)
+                if event.name in BAD_NEWS:
+                    phase.error = event.name
         return [self._place(phase, phase.parent_id) for phase in phases.values()]
 
     def _items(self, items: list[Span]) -> list[Span]:

@@ -40,5 +40,5 @@ def as_type(value: Any, kind: type) -> Any:
             raise ValueError("not a boolean")
         return boolean
     if kind is list:
-        return msgspec.json.decode(value, type=list[str])
-    return kind(value)
+        return list(value) if type(value) is tuple else msgspec.json.decode(value, type=list[str])
+    return int(float(value)) if kind is int else kind(value)
