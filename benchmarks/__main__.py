@@ -25,9 +25,10 @@ FETCH = (
 )
 EXPORT_RUNS = "import sys, skillspec_otel\nskillspec_otel.export_runs(sys.argv[1], to=sys.argv[2])"
 IMPORT_RUNS = "import sys, skillspec_otel\nskillspec_otel.import_runs(sys.argv[1], out=sys.argv[2])"
-SHELL_LOOP = """for run in "$2"/*; do
-  "$0" trace align "$1" --decision-trace "$run" --execution-trace "$run/execution.jsonl" --json 2>/dev/null
-done; true"""
+SHELL_LOOP = """while read -r spec run; do
+  ledger=; [ -e "$run/execution.jsonl" ] && ledger="--execution-trace $run/execution.jsonl"
+  "$0" trace align "$spec" --decision-trace "$run" $ledger --proof-digest "$run/proof-digest.json" --json 2>/dev/null
+done <"$1"; true"""
 
 
 def run(*command):
@@ -147,19 +148,32 @@ class Bench:
             )
 
     def align(self):
-        spec = shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", self.folder)
-        originals = [
-            decide(spec, task, self.folder / "decided") for task in ("review this", "any news?", "hello", "review it")
-        ]
-        for original, rows in zip(originals, (300, 10, 20, 5), strict=True):
+        (tiny := self.folder / "tiny").mkdir()
+        spec = shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", tiny)
+        made = [decide(spec, task, self.folder / "decided") for task in ("review this", "any news?", "hi", "review it")]
+        for original, rows in zip(made, (300, 10, 20, 5), strict=True):
             append_rows(original, *[{"event": "evidence_attached", "message": "seen"}] * rows)
-        runs = inputs.clone_runs(originals, self.folder / "aligned", 2000)
-        gate = [*OURS, "align", runs, "--spec", spec, "--allow-unproven"]
-        loop = ["bash", "-c", SHELL_LOOP, peer("skillspec"), spec, shutil.copytree(runs, self.folder / "looped")]
-        took = side_by_side(
-            {"loop": loop, "ours": gate, "page": [*gate, "--html", self.folder / "page"], "show": [*OURS, "show", runs]}
-        )
-        self.table.faster("`align` 2,000 runs, against a shell loop", took["ours"], took["loop"], 1.7)
+        kinds = {"the demo's tiny spec": (tiny, dict.fromkeys(made, spec))}
+        if (SHARED / "corpus").exists():
+            specs = shutil.copytree(SHARED / "corpus/specs", self.folder / "specs")
+            known = json.loads((SHARED / "corpus/verdicts.json").read_text())
+            kinds["real specs"] = (
+                specs,
+                {SHARED / "corpus/runs" / r: specs / v["spec"] / "skill.spec.yml" for r, v in known.items()},
+            )
+        for kind, (specs, spec_of) in kinds.items():
+            runs, looped = (
+                inputs.clone_runs(list(spec_of), specs.with_suffix(end), 2000) for end in (".ours", ".loop")
+            )
+            pairs = (
+                f"{spec} {run}\n" for original, spec in spec_of.items() for run in looped.glob(f"{original.name}-*")
+            )
+            (listed := self.folder / "listed").write_text("".join(pairs))
+            gate = [*OURS, "align", runs, "--spec", specs]
+            commands = {"loop": ["bash", "-c", SHELL_LOOP, peer("skillspec"), listed], "ours": gate}
+            commands |= {"page": [*gate, "--html", self.folder / "page"], "show": [*OURS, "show", runs]}
+            took = side_by_side(commands, codes=(0, 1, 3))
+            self.table.faster(f"`align` 2,000 runs of {kind}, against a shell loop", took["ours"], took["loop"], 1.7)
         self.table.faster("... with `--html`", took["page"], took["loop"])
         self.table.alone("`show` 2,000 runs", took["show"])
 

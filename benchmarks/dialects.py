@@ -58,12 +58,10 @@ def _console(span):
 
 def _clickhouse(span):
     return {
-
-            "Timestamp": format_time(span.start_ns),
-            "TraceId": span.trace_id,
-            "SpanId": span.span_id,
-            "SpanName": span.name
-        ,
+        "Timestamp": format_time(span.start_ns),
+        "TraceId": span.trace_id,
+        "SpanId": span.span_id,
+        "SpanName": span.name,
         "SpanAttributes": _strings(span.attributes),
         "Events.Timestamp": [format_time(event.time_ns) for event in span.events],
         "Events.Name": [event.name for event in span.events],

@@ -20,7 +20,7 @@ from skillspec_otel.model.errors import BackendError, RejectedError
 
 Parameters = Mapping[str, str | int]
 
-_TRACE_ID = re.compile(rb'"trace(?:ID|Id)"\s*:\s*"([^"]*)"')
+_TRACE_ID = re.compile(rb'[Dd]"\s*:\s*"([^"]*)"')  # what follows `"traceI`, which `split` finds much faster
 _BLOCK_BYTES = 2**20
 _MAX_REPLY_BYTES = 2**33
 _FIRST_LIMIT = 5000
@@ -148,6 +148,7 @@ class Backend(ABC):
                     raise BackendError(shown, "it answered with something other than JSON", "Check the credentials")
                 if file.write(block) and file.tell() > _MAX_REPLY_BYTES:
                     raise BackendError(shown, "one answer is larger than 8 GiB", "Ask for a shorter time")
-                reply.trace_ids.update(found.decode() for found in set(_TRACE_ID.findall(overlap + block)))
-                overlap = block[-128:]
+                found = map(_TRACE_ID.match, (overlap + block).split(b'"traceI')[1:])
+                reply.trace_ids.update(each[1].decode(errors="replace") for each in found if each)
+                overlap = (overlap + block[-128:])[-128:]
         return reply

@@ -9,11 +9,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from skillspec_otel.formats.large_json import MAX_VALUE_BYTES, Parts, split_value, too_large
+from skillspec_otel.formats.large_json import MAX_VALUE_BYTES, Parts, Splitter, too_large
 from skillspec_otel.model.errors import InputError
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 CHUNK_BYTES = 2**21
+_USUAL_PACKING = 16
 _LONGEST_WHOLE_DOCUMENT = 2**22
 _LONGEST_BROKEN_TEXT = 2**24
 
@@ -66,27 +67,33 @@ def cut(name: str, path: str, *, is_guess: bool = False) -> Iterator[Chunk]:
         framing = framing_of(os.pread(descriptor, 4096, 0))
         start = 0
         while start < size:
-            if size - start <= CHUNK_BYTES:
+            if size - start <= CHUNK_BYTES and framing == "json":
                 end: int | None = size
             elif framing == "json":
                 end = _end_of_documents(descriptor, start, size)
             else:
                 end = _end_of_messages(name, descriptor, start, size, framing)
-            whole: Parts = [(start, end or size)]
-            end, documents = (end, [whole]) if end else _split_large(name, descriptor, start, size)
-            yield from (Chunk(name, path, framing, parts, end == size, is_guess) for parts in documents)
+            if end is None:
+                splitter = Splitter(name, descriptor)
+                try:
+                    yield from (
+                        Chunk(name, path, framing, parts, False, is_guess) for parts in splitter.documents(start)
+                    )
+                except InputError:
+                    # Broken text that is not too long goes to the reader, which saves the lines around it.
+                    if not (end := _end_of_broken_text(descriptor, start, size)):
+                        raise
+                else:
+                    start = splitter.end
+                    continue
+            yield Chunk(name, path, framing, [(start, end)], end == size, is_guess)
             start = end
 
 
-def _split_large(name: str, descriptor: int, start: int, size: int) -> tuple[int, list[Parts]]:
-    try:
-        return split_value(name, descriptor, start)
-    except InputError:
-        # Broken text that is not too long goes to the reader, which saves the lines around it and names the place.
-        text = os.pread(descriptor, _LONGEST_BROKEN_TEXT, start)
-        if not (length := size - start if size - start == len(text) else text.rfind(b"\n{") + 1):
-            raise
-        return start + length, [[(start, start + length)]]
+def _end_of_broken_text(descriptor: int, start: int, size: int) -> int | None:
+    text = os.pread(descriptor, _LONGEST_BROKEN_TEXT, start)
+    length = len(text) if start + len(text) == size else text.rfind(b"\n{") + 1
+    return start + length if length else None
 
 
 def _end_of_documents(descriptor: int, start: int, size: int) -> int | None:
@@ -98,8 +105,8 @@ def _end_of_documents(descriptor: int, start: int, size: int) -> int | None:
 
 
 def _end_of_messages(name: str, descriptor: int, start: int, size: int, framing: Framing) -> int:
-    end = start
-    while end < size and end - start < CHUNK_BYTES // 2:
+    end, weight = start, 0
+    while end < size and weight < CHUNK_BYTES // 2:
         head = os.pread(descriptor, 11, end)
         if framing == "frames":
             length = 4 + int.from_bytes(head[:4])
@@ -109,4 +116,5 @@ def _end_of_messages(name: str, descriptor: int, start: int, size: int, framing:
         if length > MAX_VALUE_BYTES:
             raise too_large(name, end)
         end += length
+        weight += length * (_USUAL_PACKING if head[4:8] == ZSTD_MAGIC else 1)
     return min(end, size)

@@ -31,6 +31,12 @@ def hex_id(value: Any, digits: int) -> str:
         return ""
 
 
+def only_wanted(spans: list[msgspec.Raw], wanted: Wanted) -> list[bytes]:
+    """Looks at a handful at a time, since wanted spans are either few or all."""
+    handfuls = (spans[start : start + 16] for start in range(0, len(spans), 16))
+    return [text for some in handfuls if wanted(b"".join(some)) for text in map(bytes, some) if wanted(text)]
+
+
 def rows_of(document: bytes) -> Iterator[bytes]:
     """The document, or what its arrays hold."""
     if document.startswith(b"["):

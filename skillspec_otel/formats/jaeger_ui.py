@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field, json
 
-from skillspec_otel.formats.common import Wanted, hex_id
+from skillspec_otel.formats.common import Wanted, hex_id, only_wanted
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 
@@ -61,9 +61,7 @@ def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
         for trace in envelope.data or [envelope]:
             resources = {name: _resource(process) for name, process in (trace.processes or {}).items()}
             batch.seen += len(trace.spans or ())
-            batch.spans += [
-                _span(_decode_span(text), resources) for text in map(bytes, trace.spans or ()) if wanted(text)
-            ]
+            batch.spans += [_span(_decode_span(text), resources) for text in only_wanted(trace.spans or [], wanted)]
 
 
 def _attributes(tags: list[_Tag] | None) -> Attributes:

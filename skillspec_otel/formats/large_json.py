@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterator
 
 import msgspec
 
@@ -22,10 +23,11 @@ MAX_VALUE_BYTES = 64 * 2**20
 _WINDOW_BYTES = 2**20
 _MAX_DEPTH = 16
 _MAX_LONE_VALUES = 2**16  # between two proven guesses: more can only be something other than spans
+# What stands beside an envelope says nothing of its spans, so those need not wait for the rest of it.
 _HOLDS_SPANS = re.compile(
-    rb'"(?:resource|scope|instrumentation_?library|)_?spans"|"(?:batches|data|result|trace)"', re.I
+    rb'"(?:(?P<envelope>resource_?spans|batches|data|result|trace)|(?:scope|instrumentation_?library|)_?spans)"', re.I
 )
-_FIRST_KEY = re.compile(rb'[\[\s]*\{\s*"[^"]{0,64}"')
+_FIRST_KEYS = re.compile(rb'([\[\s]*\{\s*"[^"]{0,64}")(?:\s*:\s*"[^"]{0,64}"\s*,\s*("[^"]{0,64}"))?')
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _raw_decode = json.JSONDecoder().raw_decode
 
@@ -35,30 +37,20 @@ def too_large(name: str, offset: int) -> InputError:
     return InputError(f"{name}, byte {offset:,}", problem, "Check that the file holds spans, and write smaller batches")
 
 
-def split_value(name: str, descriptor: int, start: int) -> tuple[int, list[Parts]]:
-    """Where the JSON value at `start` ends, and the small documents that stand for it."""
-    splitter = _Splitter(name, descriptor)
-    start, first = splitter.next_byte(start)
-    if not first:
-        return start, []
-    end, documents = splitter.value(start, 0)
-    return splitter.next_byte(end)[0], documents or [[(start, end)]]
-
-
-class _Splitter:
+class Splitter:
     def __init__(self, name: str, descriptor: int) -> None:
+        self.end = 0
+        """Where the value that was last split ends."""
         self._name = name
         self._descriptor = descriptor
         self._lone_values = 0
 
-    def value(self, start: int, depth: int) -> tuple[int, list[Parts]]:
-        """Where the value ends and, unless it is small, its shares."""
-        first = self._read(start, 1)
-        self._lone_values += 1
-        if depth > _MAX_DEPTH or self._lone_values > _MAX_LONE_VALUES or first not in (b"{", b"["):
-            raise self._malformed(start)
-        end, shares = (self._object if first == b"{" else self._array)(start, depth + 1)
-        return end, shares if end - start > _WINDOW_BYTES else []
+    def documents(self, start: int) -> Iterator[Parts]:
+        """The small documents that stand for the JSON value at `start`, as they are found."""
+        self.end, first = self.next_byte(start)
+        if first:
+            yield from self._whole_or_shares(self.end, 0)
+            self.end = self.next_byte(self.end)[0]
 
     def next_byte(self, offset: int) -> tuple[int, bytes]:
         length = 64
@@ -68,9 +60,23 @@ class _Splitter:
             offset, length = offset + len(window), _WINDOW_BYTES
         return offset, b""
 
-    def _object(self, start: int, depth: int) -> tuple[int, list[Parts]]:
-        small: Parts = []  # repeated in every share: the resource, say
-        large: list[tuple[bytes, Parts]] = []
+    def _shares(self, start: int, depth: int) -> Iterator[Parts]:
+        """None, if the value is small."""
+        first = self._read(start, 1)
+        self._lone_values += 1
+        if depth > _MAX_DEPTH or self._lone_values > _MAX_LONE_VALUES or first not in (b"{", b"["):
+            raise self._malformed(start)
+        return (self._object if first == b"{" else self._array)(start, depth + 1)
+
+    def _whole_or_shares(self, start: int, depth: int) -> Iterator[Parts]:
+        shares = self._shares(start, depth)
+        first = next(shares, None)
+        yield first or [(start, self.end)]
+        yield from shares
+
+    def _object(self, start: int, depth: int) -> Iterator[Parts]:
+        small: Parts = []  # repeated in every share: the resource, say, which may come last
+        held: list[Parts] = []
         offset, byte = self.next_byte(start + 1)
         while byte != b"}":
             key = self._read(offset, self._end_of_plain_value(offset) - offset)
@@ -78,33 +84,42 @@ class _Splitter:
             if byte != b":":
                 raise self._malformed(colon)
             value_start, byte = self.next_byte(colon + 1)
-            if _HOLDS_SPANS.fullmatch(key) and byte in (b"{", b"["):
-                end, shares = self.value(value_start, depth)
-            else:
-                end, shares = self._end_of_plain_value(value_start), []
-            large += [(key, share) for share in shares]
-            small += [] if shares else [(offset, end), b","]
-            offset, byte = self._after_element(end, b"}")
-        return offset + 1, [[b"{", *small, key + b":", *share, b"}"] for key, share in large]
+            is_small, holder = True, _HOLDS_SPANS.fullmatch(key) if byte in (b"{", b"[") else None
+            if not holder:
+                self.end = self._end_of_plain_value(value_start)
+            for share in self._shares(value_start, depth) if holder else ():
+                is_small = False
+                if holder and holder["envelope"]:
+                    yield [b"{", *small, key + b":", *share, b"}"]
+                else:
+                    held.append([key + b":", *share])
+            small += [(offset, self.end), b","] if is_small else []
+            offset, byte = self._after_element(self.end, b"}")
+        yield from ([b"{", *small, *member, b"}"] for member in held)
+        self.end = offset + 1
 
-    def _array(self, start: int, depth: int) -> tuple[int, list[Parts]]:
-        shares: list[Parts] = []
+    def _array(self, start: int, depth: int) -> Iterator[Parts]:
+        held: list[Parts] = []  # until the array is known to be large
         length = _WINDOW_BYTES
         offset, byte = self.next_byte(start + 1)
         while byte != b"]":
             end, length = self._end_of_elements(offset, length)
-            inner: list[Parts] = []
-            if end is None:
-                end, inner = self.value(offset, depth)
-            shares += [[b"[", *share, b"]"] for share in inner or [[(offset, end)]]]
-            offset, byte = self._after_element(end, b"]")
-        return offset + 1, shares
+            whole: Parts = [(offset, end or 0)]
+            for share in [whole] if end else self._whole_or_shares(offset, depth):
+                held.append([b"[", *share, b"]"])
+                if (end or self.end) - start > _WINDOW_BYTES:
+                    yield from held
+                    held = []
+            offset, byte = self._after_element(end or self.end, b"]")
+        yield from held if offset - start > _WINDOW_BYTES else ()
+        self.end = offset + 1
 
     def _end_of_elements(self, start: int, length: int) -> tuple[int | None, int]:
         """The end of some whole elements, if a guess finds one, and how far to look next time."""
         window = self._read(start, length)
-        opening = _FIRST_KEY.match(window)
-        while opening and (guess := window.rfind(opening[0], 1, length)) > 0:
+        # The second key tells a Jaeger trace from a span within it, which starts alike.
+        first, second = found.groups(b"") if (found := _FIRST_KEYS.match(window)) else (b"", b"")
+        while first and (guess := window.rfind(first, 1, max(window.rfind(second, 0, length), 0))) > 0:
             elements = window[:guess].rstrip()
             try:
                 if elements.endswith(b","):

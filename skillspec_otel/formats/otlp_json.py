@@ -6,13 +6,16 @@ Protobuf's own `json_format` would be wrong here, since it takes hex ids for bas
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
 
-from skillspec_otel.formats.common import Wanted, hex_id
+from skillspec_otel.formats.common import Wanted, hex_id, only_wanted
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
+
+T = TypeVar("T")
 
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
 
@@ -22,10 +25,10 @@ class _Message(Struct, rename="camel", gc=False):
 
 
 class _Value(_Message):
-    """Not checked here: a damaged value must cost its own run, not the whole line."""
+    """Hardly checked here: a damaged value must cost its own run, not the whole line."""
 
     string_value: Any = None
-    int_value: Any = None
+    int_value: int | None = None
     bool_value: Any = None
     double_value: Any = None
     array_value: Any = None
@@ -81,22 +84,21 @@ class _Document(_Message):
 
 
 _decode_document = json.Decoder(_Document | list[_Document]).decode
-_decode_resource = json.Decoder(_Resource | None).decode
+_decode_resource = json.Decoder(_Resource | None, strict=False).decode
 _decode_span = json.Decoder(_Span, strict=False).decode
 
 
 def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
     decoded = _decode_document(document)
-    any_wanted = wanted(document)
     for envelope in decoded if isinstance(decoded, list) else [decoded]:
         body = envelope.result or envelope.trace or envelope
         for group in body.resource_spans or body.batches or ():
             scopes = group.scope_spans or group.instrumentation_library_spans or ()
             texts = [text for scope in scopes for text in scope.spans or ()]
             batch.seen += len(texts)
-            if any_wanted and (ours := [text for text in map(bytes, texts) if wanted(text)]):
-                resource = _attributes((_decode_resource(group.resource) or _Resource()).attributes)
-                batch.spans += [_span(_decode_span(text), resource) for text in ours]
+            if ours := only_wanted(texts, wanted):
+                resource = _attributes((_leniently(_decode_resource, bytes(group.resource)) or _Resource()).attributes)
+                batch.spans += [_span(_leniently(_decode_span, text), resource) for text in ours]
 
 
 def read_snake_case(document: bytes, wanted: Wanted, batch: Batch) -> None:
@@ -108,6 +110,13 @@ def read_snake_case(document: bytes, wanted: Wanted, batch: Batch) -> None:
         if snake != camel:
             document = document.replace(b'"%b"%b' % (snake.encode(), colon), b'"%b":' % camel.encode())
     read(document, wanted, batch)
+
+
+def _leniently(decode: Callable[[bytes], T], text: bytes) -> T:
+    try:
+        return decode(text)
+    except ValidationError:  # an intValue that is no integer is kept as what it is
+        return decode(text.replace(b'"intValue"', b'"stringValue"'))
 
 
 def _span(span: _Span, resource: Attributes) -> Span:
@@ -141,21 +150,16 @@ def _attributes(pairs: list[_Pair] | None) -> Attributes:
     attributes = {}
     for pair in pairs or ():
         value = pair.value
-        attributes[pair.key] = value and (value.string_value or _value(value))
+        attributes[pair.key] = value and (value.string_value or value.int_value or _value(value))
     return attributes
 
 
 def _value(value: _Value) -> Any:
-    if (number := value.int_value) is not None:
-        try:
-            return int(number)
-        except (TypeError, ValueError):
-            return number
     if value.bool_value is not None:
         return value.bool_value
     if value.array_value is not None:
         return _nested({"array": value.array_value})
-    kinds = ("string", "double", "kvlist", "bytes")
+    kinds = ("string", "int", "double", "kvlist", "bytes")
     return _nested({kind: found for kind in kinds if (found := getattr(value, f"{kind}_value")) is not None})
 
 

@@ -5,16 +5,21 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from pathlib import Path
+import subprocess
+import threading
+from contextlib import suppress
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.records import LEDGER, Fields
+from skillspec_otel.model.records import DECISION, LEDGER, Fields
 from skillspec_otel.model.run import Run
 from skillspec_otel.model.verdict import Finding, MissingProof
 from skillspec_otel.runs import names
-from skillspec_otel.runs.skillspec import call
+from skillspec_otel.runs.files import list_folder, read_small_file
+from skillspec_otel.runs.skillspec import call, stopped
 from skillspec_otel.runs.spec import read_spec
 from skillspec_otel.runs.store import record_files, write_files
 
@@ -38,21 +43,33 @@ class Alignment(Struct):
 
 def run_aligner(program: str, spec: str, run: Run, scratch: str) -> Alignment:
     """The aligner writes into the run that it judges, so it gets a copy."""
-    folder, name = os.path.join(scratch, os.urandom(8).hex()), f"./{names.folder_name(run.run_id)}"
-    ledger = ["--execution-trace", f"{name}/{names.FILES[LEDGER]}"] if LEDGER in run.records else []
-    arguments = ["--decision-trace", name, *ledger, "--proof-digest", f"{name}/{PROOF_DIGEST}", "--json"]
+    # In a folder of this thread's own, so that the report can name the run by its id.
+    home, name = f"{scratch}/{threading.get_ident()}", f"./{names.folder_name(run.run_id)}"
+    copy, ledger = f"{home}/{name}", names.FILES[LEDGER]
+    arguments = ["--decision-trace", name, "--proof-digest", f"{name}/{PROOF_DIGEST}", "--quiet"]
+    arguments += ["--execution-trace", f"{name}/{ledger}"] if LEDGER in run.records else []
     try:
-        with file_errors(folder, "write"):
-            os.makedirs(f"{folder}/{name}")
-            write_files(
-                f"{folder}/{name}", {n: text for n, text in record_files(run).items() if n != names.FILES["rsi"]}
-            )
-            report = call(program, run.path or f"run {run.run_id}", "trace", "align", spec, *arguments, cwd=folder)
-            if report.get("status") not in ("pass", "fail", "unproven") or "summary" not in report:
-                raise InputError(program, "its report has no status that this release knows", "Use skillspec 0.2.2")
-            return Alignment(report, {n: Path(folder, name, n).read_bytes() for n in (names.ALIGNMENT, PROOF_DIGEST)})
+        with file_errors(home, "write"):
+            os.makedirs(copy)
+            if run.path:  # events are only read, and never change, so a link will do
+                os.symlink(os.path.abspath(f"{run.path}/events"), f"{copy}/events")
+            copied = {
+                s: records for s, records in run.records.items() if s == LEDGER or (s == DECISION and not run.path)
+            }
+            write_files(copy, record_files(replace(run, records=copied)))
+            done = call(program, "trace", "align", spec, *arguments, cwd=home, output=subprocess.DEVNULL)
+            # It exits 1 on an error as on a `fail`, so only the lack of a report tells them apart.
+            written = list_folder(copy)
+            if done.returncode not in (0, 1) or not written.keys() >= {names.ALIGNMENT, PROOF_DIGEST}:
+                raise stopped(done, run.path or f"run {run.run_id}")
+            files = {file: read_small_file(written[file]) for file in (names.ALIGNMENT, PROOF_DIGEST)}
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(copy, ignore_errors=True)
+    with suppress(ValueError):
+        report = msgspec.json.decode(files[names.ALIGNMENT], type=Fields)
+        if report.get("schema") == "skillspec.align/v0" and report.get("status") in ("pass", "fail", "unproven"):
+            return Alignment(report, files)
+    raise InputError(program, "its report is not of a kind that this release knows", "Use skillspec 0.2.2")
 
 
 def findings(report: Fields) -> list[Finding]:
@@ -77,7 +94,7 @@ def findings(report: Fields) -> list[Finding]:
 
 
 def missing_proof(alignment: Alignment) -> list[MissingProof]:
-    groups = json.loads(alignment.files[PROOF_DIGEST])["groups"]
+    groups = msgspec.json.decode(alignment.files[PROOF_DIGEST])["groups"]
     return [MissingProof(group["kind"], item["id"], _row(item)) for group in groups for item in group["items"]]
 
 

@@ -24,6 +24,7 @@ from skillspec_otel.wire.stamp import key_of, place
 from skillspec_otel.wire.tree import Tree
 from skillspec_otel.wire.values import clip
 
+_LAST_ROWS = 32  # a final response with more than this after it was not the end
 _MOST_RESOURCE_ATTRIBUTES = 128
 
 
@@ -122,7 +123,7 @@ class Shipment:
         segments, self._unread = self._unread or self.reader.segments(), None
         for segment, ending in segments:
             self.ending = ending or self.ending
-            self.has_final_response |= b'"final_response_sent"' in b"".join(segment.get(LEDGER, ()))
+            self.has_final_response |= b'"final_response_sent"' in b"".join(segment.get(LEDGER, [])[-_LAST_ROWS:])
             yield segment, ending
 
     def _admit_sent(self, segment: Segment, sent: Seal) -> Segment:

@@ -110,8 +110,10 @@ class Bundle(Struct):
     """Its traces in which the Recorder has already made items of other instrumentation's spans."""
 
     def pieces(self) -> list[Piece]:
-        # Safe to unpickle: this very job wrote the bytes, to memory or to its private folder.
-        pieces: list[Piece] = [piece for packed in self.packed for piece in pickle.loads(packed)]
+        """Uses the bundle up, so that a huge run is not in memory twice."""
+        pieces: list[Piece] = []
+        while self.packed:
+            pieces += pickle.loads(self.packed.pop())  # safe: this very job wrote it, to memory or its private folder
         return [p for p in pieces if not (p.foreign and p.foreign["derived"] and p.trace_id in self.recorded_traces)]
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 
 # Controls, line separators, the marks that reverse reading order, and surrogates, which cannot be printed at all.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
 def printable(text: object) -> str:
     """One line that no terminal acts on."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    line = str(text)
+    return line if line.isprintable() else re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], line)
 
 
 def counted(count: int, noun: str) -> str:

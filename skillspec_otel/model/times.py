@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import Fields
@@ -12,6 +13,7 @@ from skillspec_otel.model.records import Fields
 EARLIEST_NS = 946_684_800 * 10**9  # 2000
 LATEST_NS = 4_102_444_800 * 10**9  # 2100
 
+_EARLIEST_MS, _LATEST_MS = EARLIEST_NS // 10**6, LATEST_NS // 10**6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -25,18 +27,23 @@ def parse_time(text: object) -> int | None:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND * 1000
 
 
+@lru_cache(maxsize=4)
+def _second(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
+
+
 def format_time(time_ns: int) -> str:
-    return (_EPOCH + timedelta(microseconds=time_ns // 1000)).isoformat().replace("+00:00", "Z")
+    seconds, microseconds = divmod(time_ns // 1000, 10**6)
+    return f"{_second(seconds)}.{microseconds:06}Z" if microseconds else f"{_second(seconds)}Z"
 
 
 def time_of(fields: Fields) -> int | None:
     """When a record of any stream was written, if it gives a believable time."""
     milliseconds = fields.get("at_unix_ms") or fields.get("timestamp_unix_ms")
     if type(milliseconds) is int:
-        time_ns: int | None = milliseconds * 10**6
-    else:
-        text = fields.get("time") or fields.get("ts")
-        time_ns = parse_time(text) if text else None
+        return milliseconds * 1_000_000 if _EARLIEST_MS <= milliseconds < _LATEST_MS else None
+    text = fields.get("time") or fields.get("ts")
+    time_ns = parse_time(text) if text else None
     return time_ns if time_ns and EARLIEST_NS <= time_ns < LATEST_NS else None
 
 

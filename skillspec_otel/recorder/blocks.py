@@ -97,8 +97,7 @@ class Block:
     def _exit(self, error_type: str | None) -> None:
         raise NotImplementedError
 
-    def _become_current(self, span: trace.Span | None, **changes: str | None) -> None:
-        position = position_in(self._run)._replace(run=self._run, **changes)
+    def _become_current(self, span: trace.Span | None, position: Position) -> None:
         self._tokens = _position.set(position), span and context.attach(trace.set_span_in_context(span))
 
     def _leave(self) -> None:
@@ -136,14 +135,19 @@ class _Grouping(Block):
 
 class Turn(_Grouping):
     def _enter(self) -> None:
-        self._become_current(self._start(str), item_id=self._name, turn_id=self._name)
+        self._become_current(
+            self._start(str), Position(self._run, self._name, self._name, position_in(self._run).phase)
+        )
 
 
 class PhaseBlock(_Grouping):
     _loss = LOST_EVIDENCE
 
     def _enter(self) -> None:
-        self._become_current(self._start(labels.phase_span_name, keys.PHASE), phase=self._name)
+        self._become_current(
+            self._start(labels.phase_span_name, keys.PHASE),
+            position_in(self._run)._replace(run=self._run, phase=self._name),
+        )
         self._run.record("phase_started")
 
     def _exit(self, error_type: str | None) -> None:
@@ -178,10 +182,11 @@ class Step(Block):
 
     def _enter(self) -> None:
         track = self._run.track()
-        self._parent_id, self._start_ns = position_in(self._run).item_id, time.time_ns()
+        _, self._parent_id, turn_id, phase = position_in(self._run)
+        self._start_ns = time.time_ns()
         # Unnamed until it ends, when its record has been masked.
         self._span = track.tracing.start("step", track.parent(), self._start_ns)
-        self._become_current(self._span, item_id=self.id)
+        self._become_current(self._span, Position(self._run, self.id, turn_id, phase))
 
     def _exit(self, error_type: str | None) -> None:
         if not self._span:

@@ -19,7 +19,16 @@ from skillspec_otel.model.run import Marks
 from skillspec_otel.model.scores import EVALUATION, SCORE, score
 from skillspec_otel.model.times import format_time
 from skillspec_otel.recorder import decision as decisions
-from skillspec_otel.recorder.blocks import LOST_EVIDENCE, LOST_ITEM, Block, PhaseBlock, Step, Turn, position_in
+from skillspec_otel.recorder.blocks import (
+    LOST_EVIDENCE,
+    LOST_ITEM,
+    Block,
+    PhaseBlock,
+    Position,
+    Step,
+    Turn,
+    position_in,
+)
 from skillspec_otel.recorder.boundary import Boundary
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.tracing import Tracing
@@ -161,14 +170,20 @@ class Run(Block):
         parent_id: str | None,
         time_ns: int,
     ) -> Fields:
-        item = {"item_id": item_id, "parent_id": parent_id, "kind": kind, "name": name, "time": format_time(time_ns)}
+        item: Fields = {"item_id": item_id, "parent_id": parent_id} if parent_id else {"item_id": item_id}
+        item["kind"] = kind
+        if name is not None:
+            item["name"] = name
+        item["time"] = format_time(time_ns)
         item |= self.settings.boundary.describe(kind, str(subject), None if version is None else str(version))
-        item["data"] = data
-        return {field: value for field, value in item.items() if value is not None}
+        if data is not None:
+            item["data"] = data
+        return item
 
     def add_item(self, item: Fields, *, parent: trace.Span | None = None, live: trace.Span | None = None) -> None:
         track = self.track()
-        track.add_item({"trace_id": track.run_id, **item}, time.time_ns(), parent=parent or track.parent(), live=live)
+        parent = parent or live or track.parent()
+        track.add_item({"trace_id": track.run_id, **item}, time.time_ns(), parent=parent, live=live)
 
     def track(self, *, for_evidence: bool = False) -> Track:
         if not self._tracks:
@@ -226,7 +241,7 @@ class Run(Block):
         try:
             self.begin(trace.get_current_span())
         finally:
-            self._become_current(self._tracks[0].root if self._tracks else None)
+            self._become_current(self._tracks[0].root if self._tracks else None, Position(self))
 
     def _exit(self, error_type: str | None) -> None:
         self.end(error_type)

@@ -85,6 +85,7 @@ class Track:
                 on_failure(error)
         self.path = self._journal.path if self._journal else None
         self.root = self._start_root(host, follows, now_ns)
+        self._trace_id = self.root.get_span_context().trace_id
         self._is_traced = self.root.is_recording()
 
     @property
@@ -94,8 +95,7 @@ class Track:
 
     def parent(self) -> trace.Span | None:
         """None, for the current span, if that is in this run's trace; otherwise the run's own."""
-        current = trace.get_current_span().get_span_context()
-        return None if current.trace_id == self.root.get_span_context().trace_id else self.root
+        return None if trace.get_current_span().get_span_context().trace_id == self._trace_id else self.root
 
     def add_decision(self, records: list[bytes]) -> None:
         with self._lock:
@@ -123,14 +123,15 @@ class Track:
         """`live` is the item's span, if it was started when the item began."""
         text = to_json(fields)
         with self._lock:
-            span, *parts = self.encoder.encode({RSI: [self._record(RSI, text)]})
+            span, *parts = self.encoder.encode_item(self._record(RSI, text))
         if live:
             live.update_name(span.name)
             live.set_attributes(span.attributes)
             finish(live, span)
         else:
             self.tracing.emit(span, parent)
-        self._emit(parts, self.root)
+        if parts:
+            self._emit(parts, self.root)
         self._seal_if_due(now_ns)
 
     def mark(self, marks: Marks) -> None:

@@ -11,7 +11,17 @@ from typing import Any, BinaryIO
 import msgspec
 
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.records import DECISION, LEDGER, MAX_NESTING, RSI, Segment, Stream, event_record, fields_of, parse_json
+from skillspec_otel.model.records import (
+    DECISION,
+    LEDGER,
+    MAX_NESTING,
+    RSI,
+    Segment,
+    Stream,
+    event_record,
+    fields_of,
+    parse_json,
+)
 from skillspec_otel.model.run import Ending, Marks
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS
 from skillspec_otel.runs.checks import check_encoding, check_limits, checked_json

@@ -15,7 +15,7 @@ from skillspec_otel.runs.discover import Location
 from skillspec_otel.runs.loader import load_run
 
 INSTALL = "Install it with `cargo install skillspec --locked --version 0.2.2`, or set SKILLSPEC_BIN"
-_TIMEOUT_S = 300
+Done = subprocess.CompletedProcess[bytes]
 
 
 def find_skillspec() -> str | None:
@@ -29,22 +29,16 @@ def need_skillspec() -> str:
     raise InputError(os.environ.get("SKILLSPEC_BIN") or "skillspec", "the program was not found", INSTALL)
 
 
-def call(program: str, place: object, *arguments: str, cwd: str | None = None) -> Fields:
-    """The JSON that it prints. It exits 1 on a `fail` as on an error, so only the lack of JSON tells them apart."""
-    try:
-        with file_errors(program, "run"):
-            done = subprocess.run(
-                [program, *arguments], capture_output=True, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_S, cwd=cwd
-            )
-    except subprocess.TimeoutExpired:
-        raise InputError(place, f"skillspec did not finish in {_TIMEOUT_S} s", "Run it by hand to see why") from None
-    try:
-        if done.returncode in (0, 1):
-            return msgspec.json.decode(done.stdout, type=Fields)
-    except ValueError:
-        pass
+def call(program: str, *arguments: str, cwd: str | None = None, output: int = subprocess.PIPE) -> Done:
+    with file_errors(program, "run"):
+        return subprocess.run(
+            [program, *arguments], cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
+        )
+
+
+def stopped(done: Done, place: object) -> InputError:
     said = " ".join(done.stderr.decode(errors="replace").split())[:500] or f"exit code {done.returncode}"
-    raise InputError(place, f"skillspec stopped: {said.rstrip('.')}", "Mend that and try again")
+    return InputError(place, f"skillspec stopped: {said.rstrip('.')}", "Mend that and try again")
 
 
 def decide(spec: str, task: str) -> tuple[Fields, list[Fields]]:
@@ -53,9 +47,10 @@ def decide(spec: str, task: str) -> tuple[Fields, list[Fields]]:
         problem = "skillspec takes it as an argument, so it must be under 128,000 bytes and hold no NUL"
         raise InputError("the task text", problem, "Shorten it")
     with tempfile.TemporaryDirectory(prefix="skillspec-otel-") as traces:
-        decision = call(
-            need_skillspec(), spec, "decide", f"--input={task}", "--trace-dir", traces, os.path.abspath(spec)
-        )
+        done = call(need_skillspec(), "decide", f"--input={task}", "--trace-dir", traces, os.path.abspath(spec))
+        if done.returncode or not done.stdout.startswith(b"{"):
+            raise stopped(done, spec)
+        decision: Fields = msgspec.json.decode(done.stdout)
         (run,) = os.listdir(traces)
         has_events = os.listdir(os.path.join(traces, run, "events"))
         return decision, load_run(Location(os.path.join(traces, run))).fields(DECISION) if has_events else []

@@ -17,7 +17,6 @@ from skillspec_otel.wire.mapping import flatten, raw_attributes, raw_pieces
 from skillspec_otel.wire.masking import Masker, Policy
 from skillspec_otel.wire.seal import seal_attributes, seal_texts
 from skillspec_otel.wire.stamp import key_of, stamp
-from skillspec_otel.wire.values import clip
 
 # Chosen so that a span stays within 128 attributes and, as protobuf, 256 KiB.
 _MAX_LAYOUTS = 32
@@ -26,6 +25,7 @@ _ATTRIBUTE_COST = 40
 _RAW_PIECES_IN_PLACE = 24
 _RAW_PIECES_A_PART = 48
 
+_ONLY_LAYOUT = f"{keys.LAYOUTS}0"
 _SPAN_NAMES = {DECISION: keys.DECISION_SPAN, LEDGER: keys.EXECUTION_SPAN}
 
 
@@ -46,15 +46,9 @@ class Encoder:
 
     def admit(self, segment: Segment, ending: Ending | None = None) -> Segment:
         """Mask the records and bring them under the seal, without making spans."""
-        sent = {stream: self.masker.records(stream, segment[stream]) for stream in STREAMS if segment.get(stream)}
-        for stream, records in sent.items():
-            self.key = self.key or key_of(records[: 2 if stream == RSI else 1])
-            if stream == RSI and not self.counts[RSI]:
-                self._note_header(records[0])
-            self._digests[stream].update(b"".join(records))
-            self.counts[stream] += len(records)
+        sent = {stream: self._admit(stream, segment[stream]) for stream in STREAMS if segment.get(stream)}
         self.key = self.key or key_of([self.run_id.encode()])
-        self.extent = (sum(self.counts.values()), ending.trailing if ending else 0)
+        self.extent = (self.extent[0], ending.trailing if ending else 0)
         return sent
 
     def encode(self, segment: Segment, ending: Ending | None = None) -> list[Span]:
@@ -67,6 +61,11 @@ class Encoder:
                 for seq, record in enumerate(records, first_seq):
                     spans += self.record_spans(stream, seq, record)
         return spans
+
+    def encode_item(self, record: bytes) -> list[Span]:
+        """`encode` for one RSI item, which a live harness waits for."""
+        (sent,) = self._admit(RSI, [record])
+        return self.record_spans(RSI, self.counts[RSI], sent)
 
     def seal(self, ending: Ending, marks: Marks) -> Seal:
         """The seal over everything so far. `marks` are those that the run had before it was masked."""
@@ -98,16 +97,26 @@ class Encoder:
         if layout is None:
             record = self._add_raw(stream, seq, record, attributes, parts)
         else:
-            attributes[f"{keys.LAYOUTS}0"] = layout
-        attributes = {**self._header, **attributes} if stream == RSI else attributes
-        attributes |= shared
-        attributes |= self.stamp(stream, seq, (record,))
-        span = Span("", self.time_ns, self.time_ns, attributes)
+            attributes[_ONLY_LAYOUT] = layout
+        stamped = stamp(self.run_id, self.key, self.extent, stream, seq, (record,))
+        span = Span(
+            "", self.time_ns, self.time_ns, {**(self._header if stream == RSI else shared), **attributes, **stamped}
+        )
         if stream in _SPAN_NAMES:
             labels.label_event_span(span)
         else:
             labels.label_item_span(span, fields)
         return [span, *parts]
+
+    def _admit(self, stream: Stream, records: list[bytes]) -> list[bytes]:
+        records = self.masker.records(stream, records)
+        if not self.counts[stream]:
+            self.key = self.key or key_of(records[: 2 if stream == RSI else 1])
+            self._header = _header_attributes(records[0]) if stream == RSI else self._header
+        self._digests[stream].update(b"".join(records))
+        self.counts[stream] += len(records)
+        self.extent = (self.extent[0] + len(records), 0)
+        return records
 
     def _event_spans(self, stream: Stream, first_seq: int, records: list[bytes]) -> list[Span]:
         spans: list[Span] = []
@@ -159,7 +168,8 @@ class Encoder:
             attributes[keys.PARTS] = part
         return "".join(pieces[:_RAW_PIECES_IN_PLACE]).encode()
 
-    def _note_header(self, record: bytes) -> None:
-        fields, attributes, _ = flatten(RSI, 1, record, {})
-        if is_rsi_header(fields):
-            self._header = {key: value for key, value in attributes.items() if key.startswith(keys.RSI_PREFIX)}
+
+def _header_attributes(record: bytes) -> Attributes:
+    """What an RSI header says, which is repeated on each item so that it can be searched for."""
+    fields, attributes, _ = flatten(RSI, 1, record, {})
+    return {key: v for key, v in attributes.items() if key.startswith(keys.RSI_PREFIX)} if is_rsi_header(fields) else {}

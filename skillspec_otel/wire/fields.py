@@ -114,7 +114,7 @@ RSI_ITEM: Final[Table] = {
         "target": Field("harness_rsi.evaluation.target", float),
         "weight": Field("harness_rsi.evaluation.weight", float),
     },
-    "duration_ms": Field("harness_rsi.item.duration_ms", float),
+    "duration_ms": Field(keys.DURATION_MS, float),
     "error_type": Field("harness_rsi.item.error_type"),
 }
 _RSI: Table = {"trace_id": _RUN_ID, **RSI_HEADER, **RSI_ITEM}

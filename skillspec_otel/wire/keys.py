@@ -42,6 +42,7 @@ RSI_PREFIX: Final = "harness_rsi."
 ITEM_ID: Final = "harness_rsi.item.id"
 PARENT_ID: Final = "harness_rsi.item.parent_id"
 KIND: Final = "harness_rsi.kind"
+DURATION_MS: Final = "harness_rsi.item.duration_ms"
 EVALUATION_NAME: Final = "harness_rsi.evaluation.name"
 EVALUATION_VALUE: Final = "harness_rsi.evaluation.value"
 

@@ -49,8 +49,8 @@ def label_item_span(span: Span, fields: Fields) -> None:
             attributes[keys.GEN_AI_EVALUATION_VALUE] = attributes[keys.EVALUATION_VALUE]
     else:
         span.name = clip(kind) if kind else keys.RSI_HEADER_SPAN if is_rsi_header(fields) else "unknown"
-    duration_ms = fields.get("duration_ms")
-    if isinstance(duration_ms, int | float) and 0 < duration_ms < (LATEST_NS - span.start_ns) / 1e6:
+    duration_ms = attributes.get(keys.DURATION_MS)
+    if duration_ms and 0 < duration_ms < (LATEST_NS - span.start_ns) / 1e6:
         span.end_ns += int(duration_ms * 1e6)
     if type(error_type := fields.get("error_type")) is str:
         span.error = clip(error_type)
