@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from benchmarks import dialects, inputs
+from benchmarks.follow import measure_follow
 from benchmarks.measure import OURS, Table, Timing, python, side_by_side
 from tests.support.peers import ROOT, SHARED, peer
 from tests.support.runs import append_rows, decide
@@ -177,6 +178,10 @@ class Bench:
         self.table.faster("... with `--html`", took["page"], took["loop"])
         self.table.alone("`show` 2,000 runs", took["show"])
 
+    def follow(self):
+        share, slowest = measure_follow(inputs.make_runs(self.folder / "followed", 10_000, rows=10), self.folder)
+        self.table.alone(f"`--follow` over 10,000 runs: the slowest new row; at rest, {share:.1%} of a core", slowest)
+
     def recorder(self):
         took = {
             name: Timing(s, 0) for name, s in json.loads(run(sys.executable, "-m", "benchmarks.recorder_item")).items()
@@ -201,7 +206,7 @@ class Bench:
             )
 
 
-PARTS = ["bulk", "dialects", "cold", "dump", "scale", "pull", "align", "recorder", "rsi"]
+PARTS = ["bulk", "dialects", "cold", "dump", "scale", "pull", "align", "follow", "recorder", "rsi"]
 
 if __name__ == "__main__":
     compileall.compile_dir(ROOT / "skillspec_otel", quiet=1)  # as pip does when it installs a wheel

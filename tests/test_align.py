@@ -14,7 +14,7 @@ from tests.support.command import cli
 from tests.support.peers import ROOT, peer, shared
 from tests.support.runs import append_rows, contents, decide
 from tests.support.servers import get
-from tests.support.spans import exported, write_spans
+from tests.support.spans import exported, imported, write_spans
 
 FULFILLED = {"event": "route_fulfilled", "id": "read_repository"}
 MARKUP = "<img src=x onerror=document.title='PWNED'></script> [x](http://e) | \x1b[31m ]]> {{ 7*7 }}"
@@ -107,6 +107,9 @@ def test_what_allow_unproven_never_forgives(tmp_path, spec, run_with):
     import_runs(tmp_path / "whole.json", out=tmp_path / "out")
     (tmp_path / "out" / run.name / "execution.jsonl").write_text(json.dumps(FULFILLED))
     assert reason(tmp_path / "out") == ["changed_since_import"]
+
+    imported(exported(run)[:1], tmp_path / "only-its-root", partial=True)
+    assert reason(tmp_path / "only-its-root") == ["incomplete"]
 
     (other := tmp_path / "other.spec.yml").write_text(spec.read_text().replace("demo.review", "another.skill"))
     assert reason(run, other) == ["unknown_spec"]

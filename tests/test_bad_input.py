@@ -42,6 +42,7 @@ def piped_ledger(run):
 FAULTS = {
     "execution.jsonl, line 3, column 9": ledger(b'{"event":"a"}\n\n{"event"}\n{"event":"b"}\n'),
     "execution.jsonl, line 2: it is not UTF-8": ledger(b'{"event":"a"}\n{"event":"caf\xe9"}\n'),
+    "CR alone": ledger(b'{"event":"a"}\r{"event":"b"}\r'),
     "UTF-16": ledger('{"event":"a"}\n'.encode("utf-16")),
     "nested more than 512": ledger(b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}\n"),
     "larger than 64 MiB": ledger(b'{"a":"' + b"x" * 2**26 + b'"}\n'),
@@ -259,3 +260,9 @@ def test_the_functions_raise_after_the_good_runs_have_gone(tmp_path):
     assert [(run.run_id, run.status) for run in raised.value.report.runs] == [("bad", "failed"), ("good", "complete")]
     with pytest.raises(TypeError, match="runs"):
         import_runs(tmp_path / "spans", out=tmp_path / "out", runs="misspelt")
+
+
+def test_a_stray_file_hides_no_run(tmp_path):
+    make_run(tmp_path / "runs")
+    (tmp_path / "runs" / "rsi.jsonl").write_text('{"trace_id":"a"}\n{"trace_id":"b"}\n')
+    assert [run.run_id for run in export_runs(tmp_path / "runs", to=tmp_path / "spans").runs] == ["a", "b", "run-1"]

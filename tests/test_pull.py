@@ -6,11 +6,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
 from skillspec_otel import export_runs, import_runs
 from skillspec_otel.backends import query
 from skillspec_otel.wire.stamp import trace_id_of
 from tests.support.command import cli
+from tests.support.hosts import Host
 from tests.support.peers import shared
 from tests.support.runs import contents, corpus_runs, make_run
 from tests.support.servers import Collector, Jaeger, eventually, forwarding_to, free_port, get, transform
@@ -246,3 +248,23 @@ def test_what_is_no_backend(tmp_path, running):
     nobody = f"http://127.0.0.1:{free_port()}"
     assert "cannot connect" in cli("import", "--from", nobody, "--run=a", "--out", tmp_path, code=4).stderr
     assert "--since" in cli("import", "--from", nobody, "--out", tmp_path, code=2).stderr
+
+
+def test_one_trace_that_the_backend_cannot_give_stops_no_other(tmp_path, running):
+    jaeger = running(Jaeger(tmp_path / "jaeger"))
+    export_runs([make_run(tmp_path, run_id) for run_id in ("good", "huge")], endpoint=jaeger.endpoint)
+    refusing = running(
+        StandIn(lambda r: (422, b"too large") if trace_id_of("huge") in r.path else relay(jaeger.url + r.target))
+    )
+    result = cli(
+        "import", "--from", refusing.url, "--run=good", "--run=huge", "--out", tmp_path / "out", "--json", code=4
+    )
+    assert result.statuses == ["complete"]
+
+    host = Host(tmp_path)
+    with host.tracer.start_as_current_span("request") as request, host.recorder().run("beside-a-nan"):
+        request.add_event("ratio", {"value": float("nan")})
+    OTLPSpanExporter(f"{jaeger.endpoint}/v1/traces").export(host.spans())
+    assert [run.status for run in import_runs(from_url=jaeger.url, since="1h", out=tmp_path / "out").runs] == [
+        "complete"
+    ]

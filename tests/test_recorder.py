@@ -382,3 +382,28 @@ def test_a_bad_boundary_is_refused_by_line(tmp_path, text, words):
     (tmp_path / "boundary.yaml").write_text(text)
     with pytest.raises(InputError, match=words):
         Recorder(tmp_path / "boundary.yaml")
+
+
+def test_a_decorated_generator_is_timed_and_is_nobodys_parent(host):
+    recorder = host.recorder()
+
+    @recorder.step("model.invoke", "sync")
+    def stream():
+        yield from "ab"
+
+    @recorder.step("model.invoke", "async")
+    async def stream_async():
+        yield "c"
+
+    async def harness():
+        with recorder.run() as run:
+            for word in [*stream(), *[word async for word in stream_async()]]:
+                run.observe("word", word)
+            for word in stream():
+                run.observe("word", word)
+                break
+
+    asyncio.run(harness())
+    items = lines(host.back()[0])[1:]
+    assert [item["subject"]["id"] for item in items] == ["sync", "async", "a", "b", "c", "a", "sync"]
+    assert not any("parent_id" in item or "error_type" in item for item in items)

@@ -52,6 +52,7 @@ class Backend(ABC):
     def __init__(self, connection: Connection, new_file: NewFile) -> None:
         self.connection = connection
         self.notes: list[str] = []
+        self.errors: list[BackendError] = []
         self._new_file = new_file
         self._limit = _FIRST_LIMIT
         self._largest_limit = _LARGEST_LIMIT
@@ -72,7 +73,7 @@ class Backend(ABC):
         while some := list(islice(waiting, 32 * CONNECTIONS)):
             # The threads end before anything is yielded, because the caller may fork.
             with ThreadPoolExecutor(CONNECTIONS) as threads:
-                replies = list(threads.map(self.trace, some))
+                replies = list(threads.map(self._trace_or_error, some))
             yield from filter(None, replies)
 
     def ask(self, path: str, parameters: Parameters | None = None) -> Any:
@@ -111,6 +112,13 @@ class Backend(ABC):
                 problem = f"one second holds more traces than the {self._limit:,} that a search may return"
                 raise BackendError(self.connection.target.shown, problem, "Raise its limit, or pull runs by --run")
 
+    def _trace_or_error(self, trace_id: str) -> Reply | None:
+        try:
+            return self.trace(trace_id)
+        except RejectedError as error:  # too large for it, say, which must not stop the other runs
+            self.errors.append(BackendError(f"{error.place}, trace {trace_id}", error.problem, error.next_step))
+            return None
+
     def _as_many_as_allowed(
         self, ask: Callable[[int, int, int], Reply | None], since_ns: int, until_ns: int
     ) -> tuple[Reply | None, bool]:
@@ -139,7 +147,8 @@ class Backend(ABC):
             response.drain_conn()
             return None
         if response.status != 200:
-            raise self.connection.refusal(response, f"See {self.name}'s log and limits", RejectedError)
+            kind = BackendError if response.status in (401, 403) or response.status < 400 else RejectedError
+            raise self.connection.refusal(response, f"See {self.name}'s log and limits", kind)
         shown = self.connection.target.shown
         with self._new_file() as file:
             reply, overlap = Reply(file.name, set()), b""

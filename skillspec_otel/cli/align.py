@@ -8,7 +8,7 @@ import click
 
 from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import print_json, say, say_problems, show, write_to
+from skillspec_otel.cli.output import print_json, say, say_problems, show, without_secrets, write_to
 from skillspec_otel.jobs.align import align, verdict_span
 from skillspec_otel.jobs.load import without_credentials
 from skillspec_otel.jobs.options import source_of
@@ -20,7 +20,6 @@ from skillspec_otel.model.verdict import Gate, Judgement
 from skillspec_otel.report import summary
 from skillspec_otel.report.story import Story, story_of
 from skillspec_otel.report.terminal import gate_lines
-from skillspec_otel.wire.masking import Masker, Policy
 
 if TYPE_CHECKING:
     from skillspec_otel.model.run import Run
@@ -108,8 +107,7 @@ def command(
 
 
 def _report(gate: Gate, stories: list[Story], files: dict[str, str | None], *, as_json: bool, is_quiet: bool) -> None:
-    masked = Masker(Policy()).text
-    gate.errors = [type(error)(*map(masked, error.args)) for error in gate.errors]
+    gate.errors = list(map(without_secrets, gate.errors))
     if as_json:
         counts = summary.counts(gate.runs)
         print_json(

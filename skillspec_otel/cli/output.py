@@ -51,10 +51,15 @@ def say(message: object) -> None:
     click.echo(printable(message), err=True)
 
 
-def say_error(error: SkillSpecOtelError) -> None:
+def without_secrets(error: SkillSpecOtelError) -> SkillSpecOtelError:
+    """A path or an id can hold a credential too."""
     from skillspec_otel.wire.masking import Masker, Policy
 
-    say(Masker(Policy()).text(f"error: {error}"))  # a path or an id can hold a credential too
+    return type(error)(*map(Masker(Policy()).text, error.args))
+
+
+def say_error(error: SkillSpecOtelError) -> None:
+    say(f"error: {without_secrets(error)}")
 
 
 def show(text: str) -> None:
@@ -89,7 +94,7 @@ def finish(job: Callable[[], Report], describe: Callable[[Report], list[str]], *
     except SkillSpecOtelError as error:
         report = error.report or Report(errors=[error])
     if as_json:
-        print_json({"runs": report.runs, "errors": report.errors, "notes": report.notes})
+        print_json({"runs": report.runs, "errors": list(map(without_secrets, report.errors)), "notes": report.notes})
     for line in describe(report):
         say(line)
     say_problems(report)

@@ -19,6 +19,8 @@ from skillspec_otel.formats.sources import unpack
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.spans import Batch
 
+HOLDS_NO_SPANS = ", which holds no spans."
+
 _Failure = tuple[int, bytes, Exception]  # a document, after its offset in the chunk
 _Reader = Callable[[bytes, Wanted, Batch], None]
 
@@ -184,9 +186,10 @@ def _explain(chunk: Chunk, offset: int, document: bytes, error: Exception) -> In
 
 def _refuse_file(chunk: Chunk, batch: Batch) -> None:
     if chunk.is_guess:
-        batch.notes.append(f"Passed over {chunk.name}, which holds no spans.")
+        batch.notes.append(f"Passed over {chunk.name}{HOLDS_NO_SPANS}")
         return
     advice = "Give OTLP (JSON or protobuf), or traces from Jaeger, Tempo, Grafana, Zipkin or ClickHouse"
+    advice += ". An RSI file, which `import` does not take, is JSON Lines with the header first"
     batch.errors.append(InputError(chunk.name, "it is not a trace file in any format that this tool knows", advice))
 
 

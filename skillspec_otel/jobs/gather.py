@@ -178,3 +178,4 @@ def _pull(source: Source, target: Target, spool: Spool, scratch: Scratch, worker
             _digest_all(tasks(backend, backend.traces(sorted(wanted))), source, spool, workers)
             fetched |= wanted
     spool.report.notes += backend.notes
+    spool.report.errors += backend.errors

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
+from skillspec_otel.formats.dialects import HOLDS_NO_SPANS
 from skillspec_otel.formats.sources import as_utf8, start_of
 from skillspec_otel.jobs.gather import Source, gathered, not_found, runs_of
 from skillspec_otel.jobs.scratch import Scratch
@@ -45,7 +46,9 @@ def load_runs(source: Source, workers: Workers, report: Report) -> Iterator[Run]
             spool = stack.enter_context(
                 gathered(replace(source, files=tuple(span_files), guesses=tuple(guesses)), workers)
             )
-            report.add(spool.report)
+            report.errors += spool.report.errors
+            # Nobody needs to hear that a file which was only guessed at holds no spans.
+            report.notes += [note for note in spool.report.notes if not note.endswith(HOLDS_NO_SPANS)]
             seen = spool.seen
             for bundle in spool.bundles():
                 for run in runs_of(bundle, source.selection):
@@ -66,7 +69,7 @@ def _local_runs(
         else:
             yield found
     named = [path for path in paths if not os.path.isdir(path)]
-    for path in [*named, *(path for path in sorted(loose) if path.endswith(_MAY_HOLD_RUNS))]:
+    for path in [*named, *(path for path in sorted(loose) if path.endswith(_MAY_HOLD_RUNS) and os.path.isfile(path))]:
         try:
             with file_errors(path, "read"):
                 regular = scratch.regular_file(path)

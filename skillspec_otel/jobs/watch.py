@@ -34,7 +34,7 @@ def changed_runs(
             if isinstance(error, InputError) and str(error) not in told and os.path.lexists(error.place):
                 told.add(str(error))
                 tell(error)
-        return {location.path for location in found if isinstance(location, Location)}
+        return {os.path.dirname(at.path) if at.ranges else at.path for at in found if isinstance(at, Location)}
 
     while not stop.is_set():
         present, rescan_at = _identities(folders), 0.0

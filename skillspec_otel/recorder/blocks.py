@@ -164,8 +164,11 @@ class Step(Block):
 
     _loss = LOST_ITEM
 
-    def __init__(self, run: Run, kind: str, subject: str, version: object, name: str | None, data: Any) -> None:
+    def __init__(
+        self, run: Run, kind: str, subject: str, version: object, name: str | None, data: Any, *, is_parent: bool = True
+    ) -> None:
         super().__init__(run)
+        self._is_parent = is_parent
         self.kind, self.subject, self.version, self.name, self.data = kind, subject, version, name, data
         self.id = run.next_item_id()
         self._span: trace.Span | None = None
@@ -186,7 +189,8 @@ class Step(Block):
         self._start_ns = time.time_ns()
         # Unnamed until it ends, when its record has been masked.
         self._span = track.tracing.start("step", track.parent(), self._start_ns)
-        self._become_current(self._span, Position(self._run, self.id, turn_id, phase))
+        if self._is_parent:
+            self._become_current(self._span, Position(self._run, self.id, turn_id, phase))
 
     def _exit(self, error_type: str | None) -> None:
         if not self._span:

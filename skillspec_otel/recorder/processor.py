@@ -69,6 +69,9 @@ class ItemProcessor(SpanProcessor):
             if node.opened:
                 node.opened.__exit__(None, None, None)
 
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return True
+
     def shutdown(self) -> None:
         if self._position_at_current_span in position_finders:
             position_finders.remove(self._position_at_current_span)

@@ -6,7 +6,7 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import wraps
 from typing import Any, Literal, SupportsFloat, TypeVar, cast
 
@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import TracerProvider
 
 from skillspec_otel.model.scores import late_item, score
-from skillspec_otel.recorder.blocks import current_run
+from skillspec_otel.recorder.blocks import Step, current_run
 from skillspec_otel.recorder.boundary import Boundary, load_boundary
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.processor import ItemProcessor
@@ -71,9 +71,9 @@ class Recorder:
     def step(self, kind: str, subject: str, version: object = None, *, name: str | None = None) -> Callable[[F], F]:
         """Decorate a function so that each call in a run is a timed item. No argument or result is captured."""
 
-        def block() -> AbstractContextManager[object]:
+        def block(*, is_parent: bool = True) -> AbstractContextManager[object]:
             run = current_run()
-            return run.step(kind, subject, version, name=name) if run else nullcontext()
+            return Step(run, kind, subject, version, name, None, is_parent=is_parent) if run else nullcontext()
 
         def decorate(function: F) -> F:
             @wraps(function)
@@ -86,6 +86,21 @@ class Recorder:
                 with block():
                     return await function(*args, **kwargs)
 
+            # A generator is timed until it is used up. It is nobody's parent, since its caller runs between yields.
+            @wraps(function)
+            def generate(*args: Any, **kwargs: Any) -> Any:
+                with block(is_parent=False):
+                    return (yield from function(*args, **kwargs))
+
+            @wraps(function)
+            async def generate_async(*args: Any, **kwargs: Any) -> Any:
+                with block(is_parent=False):
+                    async with aclosing(function(*args, **kwargs)) as values:
+                        async for value in values:
+                            yield value
+
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                return cast(F, generate if inspect.isgeneratorfunction(function) else generate_async)
             return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
 
         return decorate

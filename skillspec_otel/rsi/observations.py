@@ -45,6 +45,7 @@ class Observation(Struct):
     repeats: dict[str, int]
     """By subject."""
     repeated_item: str | None
+    bad_scores: int = 0
 
     def of_kind(self, kind: str) -> str:
         return ", ".join(sorted(name_of(c.id, version) for c, version in self.versions.items() if c.kind == kind))
@@ -74,6 +75,8 @@ def observe_all(traces: Iterable[Trace], renames: Renames | None, notes: list[st
             left_out += 1
     if left_out:
         notes.append(f"Left out {counted(left_out, 'run')} that did not come back whole.")
+    if bad := sum(run.bad_scores for run in observations):
+        notes.append(f"Left out {counted(bad, 'score')} with no number for a value or target; `rsi check` names them.")
     if not observations:
         raise NotFoundError("the input", "it holds no whole RSI trace", "See what there is with `skillspec-otel show`")
     return observations
@@ -91,6 +94,7 @@ def _observe(
         if item.is_evaluation:
             if type(item.score) is dict and type(name := item.score.get("name")) is str:
                 scores.setdefault(renames.get(name, name), []).append(item)
+                run.bad_scores += name != VERDICT_METRIC and not _has_numbers(item)
         elif type(item.subject) is Subject and type(item.kind) is str and item.subject.id is not None:
             key = (item.kind, item.subject, item.scope if item.scope in ("in", "out") else "")
             if key not in components:  # one object for all runs, to save memory
@@ -109,10 +113,14 @@ def _observe(
     return run
 
 
+def _has_numbers(item: Item) -> bool:
+    return is_number(item.score.get("value")) and is_number(item.score.get("target"))
+
+
 def _measure(name: str, items: list[Item]) -> Measure | None:
     """The mean of a run's scores on one metric; of published verdicts, the latest."""
     items = items[-1:] if name == VERDICT_METRIC else items
-    items = [item for item in items if is_number(item.score.get("value")) and is_number(item.score.get("target"))]
+    items = list(filter(_has_numbers, items))
     if not items:
         return None
     pairs = [(item.score["value"], item.score["target"]) for item in items]

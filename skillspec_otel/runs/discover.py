@@ -14,11 +14,12 @@ from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
 from skillspec_otel.model.records import RSI, fields_of
 from skillspec_otel.runs.files import Entries, list_folder
 from skillspec_otel.runs.lines import LineReader
-from skillspec_otel.runs.names import FILES, LATE, RECEIPT, RUN_SIGNS, STAGING, SUMMARY, TRACE
+from skillspec_otel.runs.names import ALIGNMENT, FILES, LATE, RECEIPT, RUN_SIGNS, STAGING, SUMMARY, TRACE
 
 DEFAULT_FOLDER = ".skillspec/traces"
 
 _NEVER_SEARCHED = frozenset([STAGING, ".git", "node_modules", ".venv", "__pycache__"])
+_OWN_FILES = RUN_SIGNS | {LATE, TRACE, SUMMARY, ALIGNMENT}
 _EVENT_FILE = re.compile(r"\d+\..+\.json")
 _BLOCK_BYTES = 2**20
 
@@ -63,7 +64,7 @@ def last_written_ns(location: Location) -> int:
 
 def is_run(entries: Entries) -> bool:
     signs = RUN_SIGNS.intersection(entries)
-    if signs != {"events"} or not entries.keys().isdisjoint([SUMMARY, RECEIPT]):
+    if signs != {"events"} or SUMMARY in entries:
         return bool(signs)
     # Many projects have a folder of this name.
     return entries["events"].is_dir() and any(map(_EVENT_FILE.match, os.listdir(entries["events"].path)))
@@ -73,26 +74,34 @@ def _search(top: str, loose_files: list[str] | None) -> Iterator[Location | Inpu
     waiting = [top]
     while waiting:
         folder = waiting.pop()
+        entries: Entries = {}
         try:
             with file_errors(folder, "read"):
                 entries = list_folder(folder)
-                if is_run(entries):
-                    yield Location(folder)
-                    continue
+                yield from _runs_in(folder, entries)
         except InputError as error:
             yield error
-            continue
-        if TRACE in entries and SUMMARY in entries:
-            yield InputError(
-                folder, "the run has no events/ folder, the only thing that the aligner reads", "Restore it"
-            )
+        # A run's own folder is searched too, in case a stray ledger makes a folder of runs look like one.
+        is_in_run = not RUN_SIGNS.isdisjoint(entries.keys() - {"events"}) or SUMMARY in entries
         for name, entry in sorted(entries.items(), reverse=True):
-            if entry.is_dir(follow_symlinks=False) and name not in _NEVER_SEARCHED:
-                waiting.append(entry.path)
-            elif loose_files is not None and entry.is_file(follow_symlinks=False):
+            if entry.is_dir(follow_symlinks=False):
+                waiting += [] if name in _NEVER_SEARCHED or (name in RUN_SIGNS and is_in_run) else [entry.path]
+            elif entry.is_symlink():
+                if _links_to_run_elsewhere(entry.path, top):
+                    yield InputError(entry.path, "it is a symbolic link to a run", "Name it as a PATH of its own")
+            elif loose_files is not None and name not in _OWN_FILES and not _EVENT_FILE.match(name):
                 loose_files.append(entry.path)
-            elif entry.is_symlink() and _links_to_run_elsewhere(entry.path, top):
-                yield InputError(entry.path, "it is a symbolic link to a run", "Name it as a PATH of its own to use it")
+
+
+def _runs_in(folder: str, entries: Entries) -> list[Location]:
+    alone = entries.get(FILES[RSI]) if entries.keys() & {*RUN_SIGNS, LATE} == {FILES[RSI]} else None
+    if alone and alone.is_file(follow_symlinks=False):
+        return rsi_traces(alone.path)  # which may be several
+    if is_run(entries):
+        return [Location(folder)]
+    if TRACE in entries and SUMMARY in entries:
+        raise InputError(folder, "the run has no events/ folder, the only thing that the aligner reads", "Restore it")
+    return []
 
 
 def _links_to_run_elsewhere(link: str, top: str) -> bool:
@@ -119,10 +128,9 @@ def _head(record: bytes) -> _Head:
 def is_rsi_file(path: str) -> bool:
     """Whether the file starts as an RSI trace does, in whatever encoding."""
     with file_errors(path, "read"), open(path, "rb") as file:
-        start = file.read(2**12).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").partition(b"\n")[0]
-    return (
-        re.match(rb'\{(?:[^{]|\{[^{]*\})*?"(?:trace_id|item_id)"\s*:', start) is not None and b'"context"' not in start
-    )
+        start = file.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").partition(b"\n")[0]
+    # The first test also knows a line that is broken or very long.
+    return start.replace(b" ", b"").startswith(b'{"trace_id":') or "trace_id" in fields_of(RSI, start)
 
 
 def rsi_traces(path: str) -> list[Location]:

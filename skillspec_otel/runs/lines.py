@@ -86,6 +86,8 @@ class LineReader:
         lead, body = _lead_and_body(records[-1])
         line = self.line + b"".join(records).count(b"\n")
         check_limits(body, f"{self.path}, line {line}")
+        if re.search(rb"\}\r\s*\{", body):
+            raise InputError(f"{self.path}, line {line}", "its lines end in CR alone", "Save it with LF or CRLF")
         with suppress(ValueError):
             if isinstance(parse_json(body), dict):
                 return rest

@@ -26,7 +26,7 @@ STAGING: Final = ".skillspec-otel-staging"
 SHORT_KEY: Final = 8
 """How many digits of its key set a second run with the same id apart."""
 
-RUN_SIGNS: Final = frozenset([*FILES.values(), *PARTIAL_FILES.values()])
+RUN_SIGNS: Final = frozenset([*FILES.values(), *PARTIAL_FILES.values(), RECEIPT])
 
 _MAX_RUN_ID_BYTES = 1024
 _MAX_FOLDER_BYTES = 200  # of 255, which leaves room for a key
