@@ -31,6 +31,7 @@ aligner:
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable .
+	.venv/bin/python -m compileall -q skillspec_otel
 	@touch $@
 
 .venv/.dev .venv/.bench: .venv/.%: .venv/.base

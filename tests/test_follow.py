@@ -130,7 +130,14 @@ def test_an_outage_is_waited_out(tmp_path, running):
     assert same(following.shows("complete", 3), run)
 
 
-@pytest.mark.parametrize("rewritten", ['{"event":"fine"}\n', '{"event":"all is well now"}\n{"event":"grown"}\n'])
+@pytest.mark.parametrize(
+    "rewritten",
+    [
+        '{"event":"fine"}\n',
+        '{"event":"all is well now"}\n{"event":"grown"}\n',
+        '{"event":"a much longer row than before"}\n',
+    ],
+)
 def test_a_rewritten_ledger_marks_the_first_version_and_goes_as_a_second(tmp_path, running, rewritten):
     following = running(Following(tmp_path, "--idle=2s"))
     run = make_run(following.runs, rows=[{"event": "forbid_violated"}])

@@ -53,11 +53,14 @@ def framing_of(start: bytes) -> Framing:
     return "protobuf" if start.startswith(b"\n") and _CONTROL_BYTE.search(start) else "json"
 
 
-def document_starts(text: bytes, start: int = 0) -> Iterator[int]:
+def document_starts(text: bytes) -> Iterator[int]:
     """Where a JSON document begins at the start of a line, right after another."""
-    for found in _DOCUMENT_START.finditer(text, start):
-        if text[max(found.start() - 256, 0) : found.start()].rstrip(b" \t\r\n\0").endswith((b"}", b"]")):
-            yield found.start() + 1
+    at = 0
+    # `find` crosses a long line many times faster than a pattern does.
+    while (at := text.find(b"\n", at)) >= 0 and (found := _DOCUMENT_START.search(text, at)):
+        at = found.start() + 1
+        if text[max(at - 256, 0) : at].rstrip(b" \t\r\n\0").endswith((b"}", b"]")):
+            yield at
 
 
 def cut(name: str, path: str, *, is_guess: bool = False) -> Iterator[Chunk]:
@@ -98,7 +101,7 @@ def _end_of_broken_text(descriptor: int, start: int, size: int) -> int | None:
 
 def _end_of_documents(descriptor: int, start: int, size: int) -> int | None:
     """Where to end a chunk, or None if the next document alone is too large for one."""
-    for skip, length in (CHUNK_BYTES // 2, 2**16), (CHUNK_BYTES // 2, CHUNK_BYTES), (0, _LONGEST_WHOLE_DOCUMENT):
+    for skip, length in (CHUNK_BYTES // 2, 2**19), (CHUNK_BYTES // 2, CHUNK_BYTES), (0, _LONGEST_WHOLE_DOCUMENT):
         if found := next(document_starts(os.pread(descriptor, length, start + skip)), None):
             return start + skip + found
     return size if size - start <= _LONGEST_WHOLE_DOCUMENT else None

@@ -10,6 +10,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -120,14 +121,12 @@ class Splitter:
         # The second key tells a Jaeger trace from a span within it, which starts alike.
         first, second = found.groups(b"") if (found := _FIRST_KEYS.match(window)) else (b"", b"")
         while first and (guess := window.rfind(first, 1, max(window.rfind(second, 0, length), 0))) > 0:
-            elements = window[:guess].rstrip()
-            try:
-                if elements.endswith(b","):
-                    _skim(b"[%b]" % elements[:-1])
+            comma = window.rfind(b",", 0, guess)
+            with suppress(ValueError, RecursionError):
+                if comma > 0 and not window[comma + 1 : guess].strip():
+                    _skim(b"".join([b"[", memoryview(window)[:comma], b"]"]))
                     self._lone_values = 0
-                    return start + len(elements) - 1, min(length * 2, _WINDOW_BYTES)
-            except (ValueError, RecursionError):
-                pass
+                    return start + comma, min(length * 2, _WINDOW_BYTES)
             length = min(length, guess) // 2
         return None, min(max(length * 2, 2**14), _WINDOW_BYTES)
 

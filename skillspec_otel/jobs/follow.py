@@ -151,6 +151,7 @@ class Follower:
             return
         if not sent and self._since_ns and _last_growth_ns(signature) < self._since_ns:
             return
+        was_open = run in self._open
         try:
             yield from self._advance(run, signature, sent, bookmarks, results)
             self._complaints.pop(run, None)
@@ -159,7 +160,9 @@ class Follower:
         except NotFoundError:
             pass  # its first record will be noticed
         except InputError as error:
-            if self._complaints.get(run) != str(error) and os.path.exists(run):
+            if was_open:  # reading on from the middle of a rewritten file looks like this too
+                self._due[run] = 0
+            elif self._complaints.get(run) != str(error) and os.path.exists(run):
                 self._complaints[run] = str(error)
                 self._tell(error)
 

@@ -52,7 +52,7 @@ _DECISION: Table = {
     "schema": _SCHEMA,
     "run_id": _RUN_ID,
     "seq": Field(keys.SEQ, int),
-    "timestamp_unix_ms": Field("skillspec.timestamp_unix_ms", int),
+    "timestamp_unix_ms": Field("skillspec.timestamp_unix_ms", int, shared=True),
     "skill_id": _SKILL_ID,
     "spec_schema": _SPEC_SCHEMA,
     "spec_fingerprint": Field(keys.FINGERPRINT, shared=True, decisive=True),

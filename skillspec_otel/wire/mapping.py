@@ -15,7 +15,7 @@ import msgspec
 from skillspec_otel.model.records import DECISION, Fields, event_file_name, fields_of
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.wire.fields import TABLES, Field, Table
-from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_STRING_BYTES, RAW, SEQ
+from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_NAME_BYTES, MAX_STRING_BYTES, RAW, SEQ
 from skillspec_otel.wire.values import as_type, clip, split_text
 
 _encode = msgspec.json.Encoder().encode
@@ -74,7 +74,7 @@ def _spread(fields: Fields, table: Table, own: Attributes, shared: Attributes, l
         if type(field) is Field:
             if kind is field.type and (kind is str or (kind is int and -_EXACT_INT < value < _EXACT_INT)):
                 if field.shared:
-                    is_carried = shared.get(field.attribute) == value or _share(shared, field.attribute, value)
+                    is_carried = shared.get(field.attribute) == value or _share(shared, own, field.attribute, value)
                 else:
                     is_carried = own.setdefault(field.attribute, value) == value
                 if is_carried:
@@ -95,11 +95,12 @@ def _spread(fields: Fields, table: Table, own: Attributes, shared: Attributes, l
     return extra
 
 
-def _share(shared: Attributes, attribute: str, value: str) -> bool:
-    if attribute in shared or clip(value) != value:
-        return False
-    shared[attribute] = value
-    return True
+def _share(shared: Attributes, own: Attributes, attribute: str, value: str | int) -> bool:
+    """The first value goes on the span. A later time goes on its record; any other difference travels as unknown."""
+    if attribute not in shared and len(str(value).encode()) <= MAX_NAME_BYTES:
+        shared[attribute] = value
+        return True
+    return type(value) is int and own.setdefault(attribute, value) == value
 
 
 def _carry_unusual(name: str, value: Any, field: Field, own: Attributes) -> str | None:
@@ -154,8 +155,8 @@ def raw_pieces(record: bytes) -> list[str]:
 
 # Attributes to record
 
-# For each field: its name, its attribute, its type, whether it is shared, and the plan of its members if it has any.
-_Plan = list[tuple[str, str, type | None, bool, Any]]
+# For each field: its name, its attribute, its type, and the plan of its members if it has any.
+_Plan = list[tuple[str, str, type | None, Any]]
 FIRST_RAW = f"{RAW}0"
 
 
@@ -175,9 +176,9 @@ def _gather(plan: _Plan, own: Attributes, shared: Attributes, extra_text: Any) -
     fields = {}
     # Unknown values stay text, so their spelling does not depend on any JSON library.
     extra = extra_text and _decode_members(extra_text)
-    for name, attribute, kind, is_shared, members in plan:
+    for name, attribute, kind, members in plan:
         if kind:
-            value = shared[attribute] if is_shared else own[attribute]
+            value = own[attribute] if attribute in own else shared[attribute]
             fields[name] = value if type(value) is kind else as_type(value, kind)
         elif members is not None:
             fields[name] = _gather(members, own, shared, extra and extra.pop(name, None))
@@ -203,16 +204,16 @@ def _read_layout(stream: str, layout: str) -> tuple[_Plan, int, bytes]:
             open_objects.pop()
         elif word[-1] == "{":
             members: _Plan = []
-            plan.append((word[:-1], "", None, False, members))
+            plan.append((word[:-1], "", None, members))
             inner = table[word[:-1]]
             open_objects.append((members, inner if isinstance(inner, dict) else {}))
         elif word == _UNKNOWN or word.endswith("=null"):
-            plan.append((word.removesuffix("=null").removeprefix(_UNKNOWN), "", None, False, None))
+            plan.append((word.removesuffix("=null").removeprefix(_UNKNOWN), "", None, None))
         else:
             name = word.removesuffix(":double")
             field = table[name]
             if not isinstance(field, Field):
                 raise KeyError(name)
             kind = int if field.type is float and name == word else field.type
-            plan.append((name, field.attribute, kind, field.shared, None))
+            plan.append((name, field.attribute, kind, None))
     return top, indent, b"\r\n" if _CRLF in words else b"\n"
