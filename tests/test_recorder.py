@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import trace
@@ -17,6 +18,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBasedTraceIdRatio
 
 from skillspec_otel import InputError, Recorder, current_run, export_runs, import_runs
 from skillspec_otel.runs import skillspec
+from skillspec_otel.wire.stamp import trace_id_of
 from tests.support.command import cli
 from tests.support.hosts import Host, lines
 from tests.support.peers import ROOT, peer
@@ -407,3 +409,13 @@ def test_a_decorated_generator_is_timed_and_is_nobodys_parent(host):
     items = lines(host.back()[0])[1:]
     assert [item["subject"]["id"] for item in items] == ["sync", "async", "a", "b", "c", "a", "sync"]
     assert not any("parent_id" in item or "error_type" in item for item in items)
+
+
+def test_a_provider_that_is_not_the_sdks_own(host):
+    class Wrapped:
+        def get_tracer(self, *_):
+            return SimpleNamespace(start_span=host.provider.get_tracer("wrapped").start_span)
+
+    with Recorder(tracer_provider=Wrapped(), strict=True).run("run") as run:
+        run.record("row")
+    assert [(run.status, run.trace_id) for run in host.back()] == [("complete", trace_id_of("run"))]

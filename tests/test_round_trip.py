@@ -94,6 +94,7 @@ OUTCOME = {"000001.outcome_recorded.json": b'{"run_id":"run-1","seq":1,"event":"
 @example(OUTCOME, b'{"deep":' + b"[" * 500 + b"]" * 500 + b"}\n", "events")
 @example(OUTCOME, b'{"event":"a","event":"b"}\n"text"\n7\n[1,2]\nnull\n', "events")
 @example(OUTCOME, b'[\n  {\n    "event": "a"\n  },\n  {"event": "a"}, 3\n]\n', "events")
+@example(OUTCOME, b'{"schema":"\\ud800"}', "events")
 @example(OUTCOME, b"[]", "events")
 @example(OUTCOME, b"", "events")
 def test_generated_runs_come_back(files, ledger, profile):

@@ -36,7 +36,7 @@ def single_faults(spans):
                 yield changed(lambda span, holder: span["events"].remove(holder))
             for at in range(len((span if event is None else span["events"][event])["attributes"])):
                 yield changed(lambda _, holder, at=at: holder["attributes"].pop(at))
-                for value in {"stringValue": "other"}, {"intValue": "2"}:
+                for value in {"stringValue": "other"}, {"intValue": "2"}, {"intValue": "x"}, {"arrayValue": {}}:
                     yield changed(lambda _, holder, at=at, value=value: holder["attributes"][at].update(value=value))
 
 

@@ -130,7 +130,7 @@ def _read(span: Span, piece: Piece) -> tuple[int, list[bytes]]:
 def _likely_cause(span: Span) -> str:
     if span.dropped:
         return "the sender's span limits dropped events or attributes, so raise its OTEL_*_COUNT_LIMIT settings"
-    if span.attributes.get(keys.STREAM) in TABLES and keys.SEQ not in span.attributes and not span.events:
+    if str(span.attributes.get(keys.STREAM)) in TABLES and keys.SEQ not in span.attributes and not span.events:
         return "the backend discards span events, so export again with --profile attributes"
     everything = [span.attributes, *(event.attributes for event in span.events)]
     lengths = [len(v.encode(errors="replace")) for each in everything for v in each.values() if type(v) is str]

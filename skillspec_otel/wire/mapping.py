@@ -15,7 +15,7 @@ import msgspec
 from skillspec_otel.model.records import DECISION, Fields, event_file_name, fields_of
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.wire.fields import TABLES, Field, Table
-from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_NAME_BYTES, MAX_STRING_BYTES, RAW, SEQ
+from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_STRING_BYTES, RAW, SEQ
 from skillspec_otel.wire.values import as_type, clip, split_text
 
 _encode = msgspec.json.Encoder().encode
@@ -97,7 +97,7 @@ def _spread(fields: Fields, table: Table, own: Attributes, shared: Attributes, l
 
 def _share(shared: Attributes, own: Attributes, attribute: str, value: str | int) -> bool:
     """The first value goes on the span. A later time goes on its record; any other difference travels as unknown."""
-    if attribute not in shared and len(str(value).encode()) <= MAX_NAME_BYTES:
+    if attribute not in shared and clip(str(value)) == str(value):
         shared[attribute] = value
         return True
     return type(value) is int and own.setdefault(attribute, value) == value
