@@ -35,7 +35,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(100_000)  # the work makes millions of small objects, and next to no cycles
+        gc.set_threshold(100_000, 100)  # the work makes millions of small objects, and next to no cycles
         try:
             return super().invoke(ctx)
         except SkillSpecOtelError as error:

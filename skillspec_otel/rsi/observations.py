@@ -88,7 +88,7 @@ def _observe(
     boundary = trace.setting("scope_boundary") or ""
     run = Observation(trace.id, renames.get(boundary, boundary), trace.setting("task_id"), {}, {}, {}, {}, None)
     scores: dict[str, list[Item]] = {}
-    versions: dict[Component, set[str]] = {}
+    several: dict[Component, set[str]] = {}
     work_done: set[tuple[str, bytes]] = set()
     for item in trace.items():
         if item.is_evaluation:
@@ -100,15 +100,16 @@ def _observe(
             if key not in components:  # one object for all runs, to save memory
                 components[key] = Component(item.kind, str(item.subject.id), key[2]), item.version or ""
             component, version = components[key]
-            if component not in versions:
-                versions[component], run.first_items[component] = set(), intern(str(item.item_id))
-            versions[component].add(version)
+            if component not in run.versions:
+                run.versions[component], run.first_items[component] = version, intern(str(item.item_id))
+            elif version != run.versions[component]:
+                several.setdefault(component, {run.versions[component]}).add(version)
             if item.kind in WORK:
                 if (work := (component.id, bytes(item.data))) in work_done:
                     run.repeats[component.id] = run.repeats.get(component.id, 0) + 1
                     run.repeated_item = run.repeated_item or str(item.item_id)
                 work_done.add(work)
-    run.versions = {component: intern("+".join(sorted(found))) for component, found in versions.items()}
+    run.versions |= {component: "+".join(sorted(found)) for component, found in several.items()}
     run.measures = {name: measure for name, items in scores.items() if (measure := _measure(name, items))}
     return run
 
@@ -126,9 +127,9 @@ def _measure(name: str, items: list[Item]) -> Measure | None:
     pairs = [(item.score["value"], item.score["target"]) for item in items]
     weight = items[0].score.get("weight")
     return Measure(
-        fmean(value for value, _ in pairs),
+        fmean([value for value, _ in pairs]),
         pairs[0][1] if len({target for _, target in pairs}) == 1 else fmean(target for _, target in pairs),
         weight if is_number(weight) else 1,
-        fmean(abs(value - target) for value, target in pairs),
+        fmean([abs(value - target) for value, target in pairs]),
         str(items[0].item_id),
     )

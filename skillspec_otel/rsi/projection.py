@@ -20,7 +20,7 @@ _LONGEST_PAYLOADS = (200, 40, 0)  # tried in turn until the budget holds
 _SKELETON = frozenset(["trace_id", "item_id", "parent_id", "kind", "time", SCOPE, "subject", SCORE])
 _JUDGES = (EVALUATION, CASE)
 _HARMLESS_ON_A_JUDGE = ("verdict", "duration_ms")
-_SCORE_FIELDS = ("name", "value", "target", "weight")
+_KNOWN_MEMBERS = (("subject", {"id", "version"}), (SCORE, {"name", "value", "target", "weight"}))
 _HEADER_FIELDS = ("scope_boundary", "task_id", "harness_version")
 _encode = msgspec.json.Encoder().encode
 
@@ -97,9 +97,9 @@ def _judges(trace: Trace) -> set[str]:
 
 def _view(fields: Fields, longest_payload: int, is_judge: bool) -> Fields:
     view = {name: fields[name] for name in ("parent_id", "kind", SCOPE) if name in fields}
-    for name, known in ("subject", ("id", "version")), (SCORE, _SCORE_FIELDS):
+    for name, known in _KNOWN_MEMBERS:
         if type(value := fields.get(name)) is dict:
-            view[name] = {key: member if key in known else COMPACTED for key, member in value.items()}
+            view[name] = value if known.issuperset(value) else value | dict.fromkeys(value.keys() - known, COMPACTED)
     for name, value in fields.items():
         if name not in _SKELETON:
             view[name] = _compact(value, 0 if is_judge and name not in _HARMLESS_ON_A_JUDGE else longest_payload)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from skillspec_otel.rsi.observations import Observation, name_of, observe_all
-from skillspec_otel.rsi.stats import score_of
+from skillspec_otel.rsi.observations import Component, Observation, name_of, observe_all
+from skillspec_otel.rsi.stats import np, score_of
 from skillspec_otel.rsi.trace import MODEL, Renames, Trace
 
 
@@ -35,25 +36,44 @@ class Scores(Struct):
 def scores(traces: Iterable[Trace], *, renames: Renames | None = None) -> Scores:
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
     result = Scores([], [])
-    groups: dict[str, dict[tuple[str, str], list[Observation]]] = {}
+    by_boundary: dict[str, list[Observation]] = {}
     for run in observe_all(traces, renames, result.notes):
-        names = [(c.kind, name_of(c.id, v)) for c, v in run.versions.items() if c.scope == "in" and c.kind != MODEL]
-        in_boundary = groups.setdefault(run.boundary, {})
-        for name in ("all", ""), *names, *([("model", run.models)] if run.models else []):
-            in_boundary.setdefault(name, []).append(run)
-    for boundary, by_name in sorted(groups.items()):
-        goals = {(metric, measure.target) for run in by_name["all", ""] for metric, measure in run.measures.items()}
-        order = sorted(by_name, key=lambda name: (name[0] != "all", name[0] == "model", name))
-        result.scores += [_score(boundary, *goal, *name, by_name[name]) for goal in sorted(goals) for name in order]
-    if len(groups) > 1:
+        by_boundary.setdefault(run.boundary, []).append(run)
+    for boundary, runs in sorted(by_boundary.items()):
+        result.scores += _scores_under(boundary, runs)
+    if len(by_boundary) > 1:
         result.notes.append("Boundaries are scored apart. To pool two, map one to the other: --map OLD=NEW.")
     return result
 
 
-def _score(boundary: str, metric: str, target: float, by: str, group: str, runs: list[Observation]) -> Score:
-    measures = [measure for run in runs if (measure := run.measures.get(metric))]
-    own = [measure for measure in measures if measure.target == target]
-    score = Score(boundary, metric, target, by, group, len(own), len(runs) - len(measures), sum(not m.gap for m in own))
-    if own:
-        score.mean, score.low, score.high = score_of([measure.value for measure in own])
-    return score
+def _groups(runs: list[Observation]) -> dict[tuple[str, str], list[int]]:
+    """The indexes of the runs in each row of the table."""
+    holders: dict[tuple[Component, str], list[int]] = defaultdict(list)
+    models: dict[str, list[int]] = defaultdict(list)
+    for index, run in enumerate(runs):
+        models[run.models].append(index)
+        for used in run.versions.items():
+            holders[used].append(index)
+    in_scope = [(c, v, rows) for (c, v), rows in sorted(holders.items()) if c.scope == "in" and c.kind != MODEL]
+    return {
+        ("all", ""): list(range(len(runs))),
+        **{(component.kind, name_of(component.id, version)): rows for component, version, rows in in_scope},
+        **{("model", name): rows for name, rows in sorted(models.items()) if name},
+    }
+
+
+def _scores_under(boundary: str, runs: list[Observation]) -> Iterator[Score]:
+    groups = {name: np.array(rows) for name, rows in _groups(runs).items()}
+    for metric in sorted({metric for run in runs for metric in run.measures}):
+        measures = [run.measures.get(metric) for run in runs]
+        table = np.array([(m.value, m.target, m.gap) if m else (np.nan,) * 3 for m in measures], dtype=float)
+        for target in sorted({measure.target for measure in measures if measure}):
+            for (by, group), rows in groups.items():
+                values, targets, gaps = table[rows].T
+                own, unmeasured = targets == target, int(np.isnan(targets).sum())
+                score = Score(
+                    boundary, metric, target, by, group, int(own.sum()), unmeasured, int((gaps[own] == 0).sum())
+                )
+                if score.measured:
+                    score.mean, score.low, score.high = score_of(values[own].tolist())
+                yield score

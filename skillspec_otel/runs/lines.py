@@ -44,7 +44,7 @@ def _is_array(text: bytes) -> bool:
 
 
 class LineReader:
-    def __init__(self, path: str, block_bytes: int) -> None:
+    def __init__(self, path: str, block_bytes: int, *, is_known_good: bool = False) -> None:
         self.path = path
         self.offset = 0
         """Where the last whole record ends."""
@@ -53,6 +53,7 @@ class LineReader:
         self.half_written_bytes = 0
         self._block_bytes = block_bytes
         self._is_array = False
+        self._is_known_good = is_known_good
 
     def read(self, file: BinaryIO) -> Iterator[list[bytes]]:
         """The records that are new since the last call. Then `tail` and `half_written_bytes` say what follows them."""
@@ -99,23 +100,28 @@ class LineReader:
         text = b"".join(records)
         if self.offset and b"\n" not in _lead_and_body(records[0])[0]:
             raise InputError(f"{self.path}, line {self.line}", "two records share a line", "Put a newline between them")
-        try:
-            text.decode()
-            deque(map(_skim, records), maxlen=0)
-            is_sound = max(map(len, records)) <= 2 * MAX_NESTING
-        except (ValueError, RecursionError):
-            is_sound = None
-        if not is_sound:
-            line = self.line
-            for record in records:
-                last_line = line + record.count(b"\n")
-                check_limits(record, f"{self.path}, line {last_line}")
-                if is_sound is None:
-                    checked_json(record, self.path, line)
-                line = last_line
+        if not self._is_known_good:
+            self._check_json(records, text)
         self.offset += len(text)
         self.line += text.count(b"\n")
         return records
+
+    def _check_json(self, records: list[bytes], text: bytes) -> None:
+        """All at once, and one by one only to name the place."""
+        is_valid = False
+        with suppress(ValueError, RecursionError):
+            text.decode()
+            deque(map(_skim, records), maxlen=0)
+            is_valid = True
+        if is_valid and max(map(len, records)) <= 2 * MAX_NESTING:
+            return
+        line = self.line
+        for record in records:
+            last_line = line + record.count(b"\n")
+            check_limits(record, f"{self.path}, line {last_line}")
+            if not is_valid:
+                checked_json(record, self.path, line)
+            line = last_line
 
     def _read_array(self, file: BinaryIO) -> tuple[list[bytes], bytes]:
         """A ledger that is one JSON array can only be read whole."""

@@ -127,7 +127,9 @@ class RunReader:
             path, file = entry.path, open_file(entry)
         else:
             return
-        reader = self._lines.setdefault(stream, LineReader(path, _BLOCK_BYTES[stream]))
+        # An RSI file was checked when its traces were told apart.
+        new = LineReader(path, _BLOCK_BYTES[stream], is_known_good=bool(self._location.ranges))
+        reader = self._lines.setdefault(stream, new)
         with file:
             yield from reader.read(file)
         ending.tails[stream] = reader.tail
