@@ -64,8 +64,9 @@ def lines_of(trace: Trace, longest_payload: int = _LONGEST_PAYLOADS[0], *, as_js
         else printable(" ".join(["#", trace.id, *(f"{k}={v}" for k, v in list(head.items())[1:])]))
     )
     judges = _judges(trace)
-    for fields in trace.fields():
-        view = _view(fields, longest_payload, bool(judges) and str(fields.get("item_id")) in judges)
+    for record, fields in zip(trace.records, trace.fields(), strict=True):
+        is_judge = str(fields.get("item_id")) in judges
+        view = _view(fields, None if len(record) <= longest_payload and not is_judge else longest_payload, is_judge)
         source = trace.source(fields.get("item_id"))
         yield _json({"source": source, **view}) if as_json else _as_text(source, view)
 
@@ -95,7 +96,7 @@ def _judges(trace: Trace) -> set[str]:
     return found
 
 
-def _view(fields: Fields, longest_payload: int, is_judge: bool) -> Fields:
+def _view(fields: Fields, longest_payload: int | None, is_judge: bool) -> Fields:
     view = {name: fields[name] for name in ("parent_id", "kind", SCOPE) if name in fields}
     for name, known in _KNOWN_MEMBERS:
         if type(value := fields.get(name)) is dict:
@@ -106,7 +107,10 @@ def _view(fields: Fields, longest_payload: int, is_judge: bool) -> Fields:
     return view
 
 
-def _compact(value: Any, longest: int) -> Any:
+def _compact(value: Any, longest: int | None) -> Any:
+    """With None, the value is known to be short enough."""
+    if longest is None:
+        return value
     if not longest:
         return COMPACTED
     if _size(value) <= longest:
