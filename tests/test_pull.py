@@ -37,7 +37,7 @@ def test_jaeger_by_both_apis_raw_and_not(tmp_path, running, storage):
     v3_only = running(StandIn(lambda r: relay(jaeger.url + r.target) if "/v3/" in r.path else (200, b"<html>")))
     for name, server in ("both", jaeger), ("old", old_only), ("v3", v3_only):
         pull_corpus(server.url, tmp_path / f"{name}-run", run=corpus_ids())
-        pull_corpus(server.url, tmp_path / f"{name}-search", since="2026-01-01", until="2030-01-01")
+        pull_corpus(server.url, tmp_path / f"{name}-search", until="2030-01-01")
     for number, api in enumerate(["/api/v3/traces/{}", "/api/traces/{}"]):  # last, since these change the memory store
         (saved := tmp_path / f"saved{number}").mkdir()
         for run_id in corpus_ids():

@@ -159,7 +159,7 @@ def _pull(source: Source, target: Target, spool: Spool, scratch: Scratch, worker
             yield from ((chunk, damage) for chunk in cut(f"{backend.name}'s answer", reply.path))
 
     selection = source.selection
-    if not (selection.run_ids or selection.trace_ids or selection.since_ns):
+    if not (selection.run_ids or selection.trace_ids or selection.since_ns or selection.until_ns):
         raise InputError(target.shown, "nothing says which runs to pull", "Add --run ID, --trace ID or --since 2h")
     backend = connect(target, scratch.new_file)
     with closing(backend.connection), file_errors(scratch.path, "write"):
