@@ -9,7 +9,7 @@ from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, say
 from skillspec_otel.jobs.score import score_span, send_scores
-from skillspec_otel.model.scores import late_item, score
+from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.wire import keys
 
@@ -55,7 +55,7 @@ def command(
     """
     if key and len(key) != 32:
         raise click.BadParameter("give all 32 digits of the key", param_hint="--key")
-    now_ns, item_id = time.time_ns(), f"late-{os.urandom(8).hex()}"
+    now_ns, item_id = time.time_ns(), new_late_id()
     item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
     span = score_span(item, now_ns, key)
     send_scores([span], to or send_settings(os.environ, endpoint, protocol))

@@ -15,7 +15,7 @@ from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.records import RSI
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report.terminal import table
-from skillspec_otel.rsi.projection import lines_of
+from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of
 from skillspec_otel.wire.masking import Masker, Policy
 
 _paths = click.argument("paths", nargs=-1, metavar="[PATH]...")
@@ -154,7 +154,7 @@ def scores(paths: tuple[str, ...], renames: dict[str, str], as_json: bool, **giv
 @click.option(
     "--budget",
     type=click.IntRange(1),
-    default=200_000,
+    default=AUTHOR_BUDGET,
     metavar="BYTES",
     show_default=True,
     help="Of traces, for --with.",

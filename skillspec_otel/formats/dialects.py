@@ -17,6 +17,7 @@ from skillspec_otel.formats.common import Wanted
 from skillspec_otel.formats.large_json import MAX_VALUE_BYTES
 from skillspec_otel.formats.sources import unpack
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.records import BOM
 from skillspec_otel.model.spans import Batch
 
 HOLDS_NO_SPANS = ", which holds no spans."
@@ -40,7 +41,6 @@ _READERS = list(_SIGNS.values())
 _NO_SPANS = re.compile(rb'\[\s*\]|\{\s*(?:\}|"(?:data|trace|result)"\s*:\s*(?:null|\[\s*\]|\{\s*\}))')
 _JSON_START = re.compile(rb"\{|\[\s*[{\[\]]")
 _SPACE = b" \t\r\n\0"  # Zipkin's replies can end in NUL bytes
-_BOM = b"\xef\xbb\xbf"
 _MOST_ERRORS_A_CHUNK = 5
 _skim_all = msgspec.json.Decoder(msgspec.Raw).decode_lines
 
@@ -103,7 +103,7 @@ def _read_leniently(document: bytes, wanted: Wanted, batch: Batch) -> None:
 
 def _documents(text: bytes, starts: Iterator[int]) -> Iterator[tuple[int, bytes]]:
     for start, end in pairwise([0, *starts, len(text)]):
-        if document := text[start:end].removeprefix(_BOM).lstrip(_SPACE):
+        if document := text[start:end].removeprefix(BOM).lstrip(_SPACE):
             yield end - len(document), document.rstrip(_SPACE)
 
 

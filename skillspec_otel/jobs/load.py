@@ -69,7 +69,9 @@ def _local_runs(
         else:
             yield found
     named = [path for path in paths if not os.path.isdir(path)]
-    for path in [*named, *(path for path in sorted(loose) if path.endswith(_MAY_HOLD_RUNS) and os.path.isfile(path))]:
+    guessed = [path for path in sorted(loose) if path.endswith(_MAY_HOLD_RUNS) and os.path.isfile(path)]
+    named_set = set(named)
+    for path in [*named, *guessed]:
         try:
             with file_errors(path, "read"):
                 regular = scratch.regular_file(path)
@@ -78,7 +80,7 @@ def _local_runs(
                     is_wide = b"\0" in start_of(regular)
                     yield from rsi_traces(as_utf8(regular, scratch.new_file) if is_wide else regular)
                 else:
-                    (span_files if path in named else guesses).append(regular)
+                    (span_files if path in named_set else guesses).append(regular)
         except InputError as error:
             report.errors.append(error)
 

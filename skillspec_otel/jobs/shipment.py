@@ -18,6 +18,7 @@ from skillspec_otel.runs.discover import Location
 from skillspec_otel.runs.loader import check_exportable
 from skillspec_otel.runs.reader import RunReader
 from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.keys import MAX_STRING_BYTES
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.masking import Masker, Policy
 from skillspec_otel.wire.stamp import key_of, place
@@ -39,7 +40,7 @@ class ExportOptions(Struct, frozen=True, kw_only=True):
 def resource_to_send(resource: Attributes, policy: Policy) -> Attributes:
     masker = Masker(Policy(patterns=policy.patterns))
     named = list(({"service.name": DEFAULT_SERVICE} | resource).items())[:_MOST_RESOURCE_ATTRIBUTES]
-    return {clip(key): clip(masker.setting(key, str(value)), 2048) for key, value in named}
+    return {clip(key): clip(masker.setting(key, str(value)), MAX_STRING_BYTES) for key, value in named}
 
 
 class Shipment:

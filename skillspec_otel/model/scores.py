@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from math import isfinite
 from typing import SupportsFloat
 
@@ -26,6 +27,10 @@ def score(name: str, value: SupportsFloat, target: SupportsFloat, weight: Suppor
     if fields.get("weight", 1) <= 0:
         raise InputError(f"score {name}", "its weight is not above 0", "Leave it out for the default of 1")
     return fields
+
+
+def new_late_id() -> str:
+    return f"late-{os.urandom(8).hex()}"
 
 
 def late_item(run_id: str, item_id: str, scored: Fields, time_ns: int, turn: str | None = None) -> Fields:

@@ -13,12 +13,12 @@ from typing import Any, Literal, SupportsFloat, TypeVar, cast
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import TracerProvider
 
-from skillspec_otel.model.scores import late_item, score
+from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.recorder.blocks import Step, current_run
 from skillspec_otel.recorder.boundary import Boundary, load_boundary
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.processor import ItemProcessor
-from skillspec_otel.recorder.run import Run, Settings
+from skillspec_otel.recorder.run import Run, Settings, new_run_id
 from skillspec_otel.recorder.tracing import Tracing, choose_provider, is_worker_process
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.wire.keys import RUN_ID
@@ -65,7 +65,7 @@ class Recorder:
         `task` is the id by which `rsi compare` pairs runs. `spec` is for a harness that evaluates the spec itself.
         """
         if run_id is None:
-            run_id = f"run-{time.time_ns() // 10**6}-{os.urandom(4).hex()}"
+            run_id = new_run_id()
         return Run(self._settings, run_id, task, None if spec is None else os.fspath(spec))
 
     def step(self, kind: str, subject: str, version: object = None, *, name: str | None = None) -> Callable[[F], F]:
@@ -119,7 +119,7 @@ class Recorder:
         """Score a run that has ended, from any process. `key` chooses among runs that share the id."""
         try:
             now_ns, run_id = time.time_ns(), check_run_id(str(run_id), "recorder.evaluate")
-            item = late_item(run_id, f"late-{os.urandom(8).hex()}", score(name, value, target, weight), now_ns, turn)
+            item = late_item(run_id, new_late_id(), score(name, value, target, weight), now_ns, turn)
             span, tracing = late_span(run_id, item, self._settings.policy, time_ns=now_ns, key=key), self._tracing()
             sent_id = span.attributes[RUN_ID]
             tracing.start_in_computed_trace(sent_id, span.name, now_ns, span.attributes).end(now_ns)

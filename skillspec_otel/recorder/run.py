@@ -218,7 +218,7 @@ class Run(Block):
             check_run_id(self.id, "recorder.run")
         except InputError as error:
             self.fail(error)
-            self.id = f"run-{time.time_ns() // 10**6}-{os.urandom(4).hex()}"
+            self.id = new_run_id()
         self._tracks.append(self._new_track(self.id, host, None))
 
     def end(self, error_type: str | None) -> None:
@@ -295,3 +295,7 @@ class Run(Block):
     def _check_required(self, spec: str, lack: str) -> None:
         if (settings := read_spec(spec).trace) and settings.required:
             raise InputError(spec, f"it sets trace.required, but {lack}", "Record the decision, or tell the user so")
+
+
+def new_run_id() -> str:
+    return f"run-{time.time_ns() // 10**6}-{os.urandom(4).hex()}"

@@ -9,10 +9,9 @@ from collections.abc import Iterable
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
 from skillspec_otel.rsi.improvement import ImprovementSpec, parse_spec
 from skillspec_otel.rsi.observations import REPEATED_WORK
-from skillspec_otel.rsi.projection import project
+from skillspec_otel.rsi.projection import AUTHOR_BUDGET, project
 from skillspec_otel.rsi.trace import Trace
 
-DEFAULT_BUDGET = 200_000
 _TIMEOUT_S = 900
 _DECLINED = "TOO THIN"
 _PROMPT = f"""\
@@ -50,7 +49,7 @@ Traces:
 
 
 def propose_with(
-    command: str, traces: Iterable[Trace], *, budget: int = DEFAULT_BUDGET, notes: list[str] | None = None
+    command: str, traces: Iterable[Trace], *, budget: int = AUTHOR_BUDGET, notes: list[str] | None = None
 ) -> ImprovementSpec:
     """`command` is split as a shell would, run without one, and given the prompt as input. Check what it writes."""
     projection = project((trace for trace in traces if trace.is_whole), budget=budget)

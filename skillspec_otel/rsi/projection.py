@@ -15,6 +15,7 @@ from skillspec_otel.model.text import printable
 from skillspec_otel.rsi.trace import CASE, Trace
 
 COMPACTED = "[compacted]"
+AUTHOR_BUDGET = 200_000  # how much of a projection a model is shown, unless told
 
 _LONGEST_PAYLOADS = (200, 40, 0)  # tried in turn until the budget holds
 _SKELETON = frozenset(["trace_id", "item_id", "parent_id", "kind", "time", SCOPE, "subject", SCORE])

@@ -40,8 +40,7 @@ def check_exportable(reader: RunReader) -> None:
         problem = "it is a partial run: some of it was lost or withheld on an earlier trip"
         raise InputError(reader.path, problem, "Export the original instead")
     if receipt and receipt.seal:
-        with file_errors(reader.path, "read"):
-            records = _imported(reader, receipt).records
+        records = _as_found(reader, Run(run_id=receipt.run_id, key=receipt.key, status=receipt.status)).records
         for stream, sealed in receipt.seal.streams.items():
             if stream not in records or StreamSeal.of(records[stream][: sealed.count], sealed.tail) != sealed:
                 problem = f"{FILES[stream]} was changed after it was imported"
