@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from skillspec_otel.jobs.options import (
+from skillspec_otel.config import (
     Access,
     PathLike,
     Paths,
@@ -18,10 +18,10 @@ from skillspec_otel.jobs.options import (
     query_target,
     source_of,
 )
-from skillspec_otel.jobs.workers import Workers
 from skillspec_otel.model.errors import InputError, NotFoundError, gravest
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.times import Moment, parse_moment
+from skillspec_otel.system.workers import Workers
 
 if TYPE_CHECKING:
     from skillspec_otel.recorder.native import Afterwards
@@ -52,7 +52,7 @@ def export_runs(
     says what became of each.
     """
     from skillspec_otel.backends.settings import send_settings
-    from skillspec_otel.jobs.export import export
+    from skillspec_otel.export.once import export
     from skillspec_otel.runs.discover import default_paths
 
     check_names(access, Access)
@@ -68,7 +68,7 @@ def export_runs(
         parse_moment(since, time.time_ns(), "--since"),
     )
     if backend:
-        from skillspec_otel.jobs.verify import verify as read_back
+        from skillspec_otel.doctor.verify import verify as read_back
 
         read_back(exported, backend, VERIFY_WAIT_S if wait is None else wait, workers)
     return _checked(exported.report)
@@ -88,7 +88,7 @@ def import_runs(
     An `open` or `incomplete` run is a result, not an error: see each run's `status`, or the report's `ok`. If any input
     cannot be read, the good runs are still written, and then a SkillSpecOtelError is raised, with its `report`.
     """
-    from skillspec_otel.jobs.import_ import import_
+    from skillspec_otel.ingest.importer import import_
 
     source = source_of(files, _labeller(boundary), **telemetry)
     if not source.files and not source.backend:
@@ -109,7 +109,7 @@ def read_traces(
     With `boundary`, plain SkillSpec runs and other instrumentation's spans join in. If any input cannot be read, this
     raises after the last trace, so that no result rests on part of the data unawares.
     """
-    from skillspec_otel.jobs.load import load_runs
+    from skillspec_otel.ingest.load import load_runs
     from skillspec_otel.rsi.intake import traces_of
 
     labeller, report = _labeller(boundary), Report()

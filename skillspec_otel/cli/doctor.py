@@ -9,11 +9,11 @@ import click
 from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, progress, say_error, show
-from skillspec_otel.jobs.doctor import configuration, local_checks, probe
-from skillspec_otel.jobs.options import Access, query_target
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.config import Access, query_target
+from skillspec_otel.doctor.probes import configuration, local_checks, probe
 from skillspec_otel.model.errors import BackendError, Exit
 from skillspec_otel.model.text import printable
+from skillspec_otel.system.workers import Workers
 
 
 @click.command("doctor")

@@ -8,7 +8,7 @@ import click
 from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, say
-from skillspec_otel.jobs.score import score_span, send_scores
+from skillspec_otel.export.scores import score_span, send_scores
 from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.wire import keys

@@ -16,10 +16,10 @@ import msgspec
 
 from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli.output import say, say_error, show
-from skillspec_otel.jobs.follow import Follower
-from skillspec_otel.jobs.follow_state import State
-from skillspec_otel.jobs.options import export_options
-from skillspec_otel.jobs.watch import changed_runs
+from skillspec_otel.config import export_options
+from skillspec_otel.export.bookmarks import State
+from skillspec_otel.export.follow import Follower
+from skillspec_otel.export.watch import changed_runs
 from skillspec_otel.model.errors import Exit, SkillSpecOtelError
 from skillspec_otel.model.results import RunResult
 from skillspec_otel.model.times import parse_moment

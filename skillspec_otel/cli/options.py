@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from skillspec_otel.cli.output import progress
-from skillspec_otel.jobs.workers import Workers
 from skillspec_otel.model.times import parse_duration_s
+from skillspec_otel.system.workers import Workers
 
 F = TypeVar("F", bound=Callable[..., Any])
 

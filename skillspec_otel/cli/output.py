@@ -74,7 +74,7 @@ def print_json(value: Any) -> None:
 
 
 def write_to(path: str, content: bytes) -> None:
-    from skillspec_otel.jobs.sinks import replacing
+    from skillspec_otel.export.sinks import replacing
 
     with replacing(path) as file:
         file.write(content)

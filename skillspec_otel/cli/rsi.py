@@ -10,12 +10,12 @@ from skillspec_otel import rsi
 from skillspec_otel.api import read_traces
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, progress, say, show
-from skillspec_otel.jobs.workers import in_batches
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.records import RSI
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report.terminal import table
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of
+from skillspec_otel.system.workers import in_batches
 from skillspec_otel.wire.masking import Masker, Policy
 
 _paths = click.argument("paths", nargs=-1, metavar="[PATH]...")

@@ -7,13 +7,13 @@ import click
 
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, say, say_problems, show
-from skillspec_otel.jobs.load import load_runs, without_credentials
-from skillspec_otel.jobs.options import source_of
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.config import source_of
+from skillspec_otel.ingest.load import load_runs, without_credentials
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import WHOLE
 from skillspec_otel.report.story import Story, outline, story_of
 from skillspec_otel.report.terminal import list_lines, story_lines
+from skillspec_otel.system.workers import Workers
 
 
 @click.command("show")

@@ -25,7 +25,7 @@ from skillspec_otel.wire.foreign import foreign_piece, header_of, items_of
 from skillspec_otel.wire.stamp import trace_id_of
 
 if TYPE_CHECKING:
-    from skillspec_otel.jobs.scratch import Scratch
+    from skillspec_otel.system.scratch import Scratch
 
 Labeller = Callable[[Span, Fields, list[Fields]], tuple[Fields, list[Fields]]]
 """Adds, to the RSI header fields and items that another producer's span declares, what the owner's boundary says."""

@@ -13,9 +13,9 @@ from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.times import Moment, parse_moment
 
 if TYPE_CHECKING:
-    from skillspec_otel.jobs.gather import Source
-    from skillspec_otel.jobs.shipment import ExportOptions
-    from skillspec_otel.jobs.spool import Labeller
+    from skillspec_otel.export.exporter import ExportOptions
+    from skillspec_otel.ingest.index import Labeller
+    from skillspec_otel.ingest.read import Source
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -74,8 +74,8 @@ def query_target(url: str, access: Access) -> Target:
 
 
 def source_of(files: Paths | None, labeller: Labeller | None = None, **options: Unpack[Telemetry]) -> Source:
-    from skillspec_otel.jobs.gather import Source
-    from skillspec_otel.jobs.selection import Selection
+    from skillspec_otel.ingest.read import Source
+    from skillspec_otel.ingest.selection import Selection
 
     check_names(options, Telemetry)
     now_ns = time.time_ns()
@@ -99,7 +99,7 @@ def export_options(
     content: Literal["full", "none"], mask: str | Iterable[str], profile: str, *, restamp: bool
 ) -> ExportOptions:
     from skillspec_otel.backends.settings import resource_settings, traceparent
-    from skillspec_otel.jobs.shipment import ExportOptions
+    from skillspec_otel.export.exporter import ExportOptions
     from skillspec_otel.wire.masking import Policy
 
     if profile not in ("events", "attributes"):

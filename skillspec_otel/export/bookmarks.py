@@ -12,8 +12,8 @@ import msgspec
 import platformdirs
 
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.jobs.shipment import ExportOptions
-from skillspec_otel.jobs.sinks import is_stream
+from skillspec_otel.export.exporter import ExportOptions
+from skillspec_otel.export.sinks import is_stream
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.run import Seal
 

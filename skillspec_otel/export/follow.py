@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.jobs.follow_state import Sent, Signature, State
-from skillspec_otel.jobs.shipment import ExportOptions, Shipment
-from skillspec_otel.jobs.sinks import Outbox, open_growing
+from skillspec_otel.export.bookmarks import Sent, Signature, State
+from skillspec_otel.export.exporter import ExportOptions, Shipment
+from skillspec_otel.export.sinks import Outbox, open_growing
 from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, RejectedError, SkillSpecOtelError
 from skillspec_otel.model.records import LEDGER, RSI, STREAMS
 from skillspec_otel.model.results import RunResult

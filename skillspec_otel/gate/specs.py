@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from skillspec_otel.jobs.scratch import Scratch
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.runs.spec import fingerprint_of, read_spec
+from skillspec_otel.system.scratch import Scratch
 
 _SPEC_NAMES = ("*.spec.yml", "*.spec.yaml")
 _MOST_COMMITS = 500

@@ -12,10 +12,8 @@ from msgspec import Struct
 
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.jobs.scratch import Scratch
-from skillspec_otel.jobs.shipment import ExportOptions, Shipment
-from skillspec_otel.jobs.sinks import LineSink, Outbox, Sink, replacing
-from skillspec_otel.jobs.workers import Workers, in_batches
+from skillspec_otel.export.exporter import ExportOptions, Shipment
+from skillspec_otel.export.sinks import LineSink, Outbox, Sink, replacing
 from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, RejectedError, file_errors
 from skillspec_otel.model.results import Report, RunResult
 from skillspec_otel.model.run import Seal
@@ -23,6 +21,8 @@ from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
 from skillspec_otel.runs.discover import Location, find_runs, last_written_ns
 from skillspec_otel.runs.names import RUN_SIGNS
+from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.workers import Workers, in_batches
 
 _RUNS_A_TASK = 50
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from skillspec_otel.backends.settings import Target
-from skillspec_otel.jobs.export import Exported
-from skillspec_otel.jobs.gather import Source, gathered, runs_of
-from skillspec_otel.jobs.selection import Selection
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.export.once import Exported
+from skillspec_otel.ingest.read import Source, gathered, runs_of
+from skillspec_otel.ingest.selection import Selection
 from skillspec_otel.model.errors import BackendError
 from skillspec_otel.model.run import Run, Seal
 from skillspec_otel.model.text import counted
+from skillspec_otel.system.workers import Workers
 
 
 def verify(exported: Exported, backend: Target, wait_s: float, workers: Workers) -> None:

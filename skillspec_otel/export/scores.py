@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 
 from skillspec_otel.backends.settings import SendSettings, resource_settings
-from skillspec_otel.jobs.shipment import resource_to_send
-from skillspec_otel.jobs.sinks import Outbox, open_growing
+from skillspec_otel.export.exporter import resource_to_send
+from skillspec_otel.export.sinks import Outbox, open_growing
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys

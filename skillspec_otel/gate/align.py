@@ -11,13 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from skillspec_otel.jobs import aligner
-from skillspec_otel.jobs.gather import Source
-from skillspec_otel.jobs.load import load_runs
-from skillspec_otel.jobs.score import score_span
-from skillspec_otel.jobs.scratch import Scratch
-from skillspec_otel.jobs.specs import SpecFile, Specs
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.export.scores import score_span
+from skillspec_otel.gate import aligner
+from skillspec_otel.gate.specs import SpecFile, Specs
+from skillspec_otel.ingest.load import load_runs
+from skillspec_otel.ingest.read import Source
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, fields_of
 from skillspec_otel.model.results import Report
@@ -29,6 +27,8 @@ from skillspec_otel.model.times import EARLIEST_NS, format_time, time_of
 from skillspec_otel.model.verdict import Finding, Gate, Judgement, Reason
 from skillspec_otel.runs.names import check_run_id, folder_name
 from skillspec_otel.runs.skillspec import need_skillspec
+from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
 from skillspec_otel.wire.masking import Masker, Policy

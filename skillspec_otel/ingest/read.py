@@ -15,15 +15,15 @@ from msgspec import Struct
 from skillspec_otel.backends.settings import Target
 from skillspec_otel.formats.chunks import Chunk, cut
 from skillspec_otel.formats.sources import chunks_of
-from skillspec_otel.jobs.scratch import Scratch
-from skillspec_otel.jobs.selection import Selection
-from skillspec_otel.jobs.spool import Bundle, Labeller, Spool, digest
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.ingest.index import Bundle, Labeller, Spool, digest
+from skillspec_otel.ingest.selection import Selection
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import WHOLE, Run
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import EARLIEST_NS
+from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.assembly import assemble, late_scores, split_by_run
 from skillspec_otel.wire.decoder import Piece

@@ -12,15 +12,15 @@ import msgspec
 
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings, Target, resource_settings
-from skillspec_otel.jobs.gather import Source, gathered, runs_of
-from skillspec_otel.jobs.selection import PROBE_PREFIX, Selection
-from skillspec_otel.jobs.shipment import resource_to_send
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.export.exporter import resource_to_send
+from skillspec_otel.ingest.read import Source, gathered, runs_of
+from skillspec_otel.ingest.selection import PROBE_PREFIX, Selection
 from skillspec_otel.model.errors import RejectedError
 from skillspec_otel.model.records import LEDGER, Fields
 from skillspec_otel.model.run import Ending, Marks, Run
 from skillspec_otel.model.spans import Span
 from skillspec_otel.runs.skillspec import INSTALL, find_skillspec
+from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
 from skillspec_otel.wire.masking import Policy

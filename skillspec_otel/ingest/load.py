@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from skillspec_otel.formats.dialects import HOLDS_NO_SPANS
 from skillspec_otel.formats.sources import as_utf8, start_of
-from skillspec_otel.jobs.gather import Source, gathered, not_found, runs_of
-from skillspec_otel.jobs.scratch import Scratch
-from skillspec_otel.jobs.workers import Workers
+from skillspec_otel.ingest.read import Source, gathered, not_found, runs_of
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.records import STREAMS
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import Run
 from skillspec_otel.runs.discover import Location, default_paths, find_runs, is_rsi_file, rsi_traces
 from skillspec_otel.runs.loader import load_run
+from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire.masking import Masker, Policy
 
 _MAY_HOLD_RUNS = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".proto", ".gz", ".zst")

@@ -1,0 +1,1 @@
+"""Checking a path to a backend: probes, and reading back what was sent."""

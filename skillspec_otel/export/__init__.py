@@ -1,0 +1,1 @@
+"""Runs to spans: once, or following them as they grow."""

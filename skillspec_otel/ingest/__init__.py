@@ -1,0 +1,1 @@
+"""Spans to runs: read or pull, index, assemble, store."""

@@ -1,1 +1,0 @@
-"""What the commands do: export, follow, import, align and doctor."""

@@ -1,0 +1,1 @@
+"""All that differs by operating system: files, locks, scratch space, workers and child processes."""
