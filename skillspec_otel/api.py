@@ -24,7 +24,7 @@ from skillspec_otel.model.times import Moment, parse_moment
 from skillspec_otel.system.workers import Workers
 
 if TYPE_CHECKING:
-    from skillspec_otel.recorder.native import Afterwards
+    from skillspec_otel.conventions.items import Afterwards
     from skillspec_otel.rsi.trace import Trace
 
 VERIFY_WAIT_S = 15.0
@@ -53,7 +53,7 @@ def export_runs(
     """
     from skillspec_otel.backends.settings import send_settings
     from skillspec_otel.export.once import export
-    from skillspec_otel.runs.discover import default_paths
+    from skillspec_otel.runs.find import default_paths
 
     check_names(access, Access)
     if to is not None and (endpoint or verify):
@@ -128,8 +128,8 @@ def read_traces(
 def _labeller(boundary: PathLike | None) -> Afterwards | None:
     if boundary is None:
         return None
-    from skillspec_otel.recorder.boundary import load_boundary
-    from skillspec_otel.recorder.native import Afterwards
+    from skillspec_otel.conventions.boundary import load_boundary
+    from skillspec_otel.conventions.items import Afterwards
 
     return Afterwards(load_boundary(boundary))
 

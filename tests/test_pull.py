@@ -10,7 +10,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 
 from skillspec_otel import export_runs, import_runs
 from skillspec_otel.backends import query
-from skillspec_otel.wire.stamp import trace_id_of
+from skillspec_otel.wire.identity import trace_id_of
 from tests.support.command import cli
 from tests.support.hosts import Host
 from tests.support.peers import shared

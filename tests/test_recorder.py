@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBasedTraceIdRatio
 
 from skillspec_otel import InputError, Recorder, current_run, export_runs, import_runs
 from skillspec_otel.runs import skillspec
-from skillspec_otel.wire.stamp import trace_id_of
+from skillspec_otel.wire.identity import trace_id_of
 from tests.support.command import cli
 from tests.support.hosts import Host, lines
 from tests.support.peers import ROOT, peer

@@ -12,12 +12,12 @@ from skillspec_otel.cli.output import print_json, say, say_problems, show, witho
 from skillspec_otel.config import source_of
 from skillspec_otel.export.scores import send_scores
 from skillspec_otel.gate.align import align, verdict_span
+from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.ingest.load import without_credentials
 from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.text import counted
-from skillspec_otel.model.verdict import Gate, Judgement
 from skillspec_otel.report import summary
-from skillspec_otel.report.story import Story, story_of
+from skillspec_otel.report.run_tree import Story, story_of
 from skillspec_otel.report.terminal import gate_lines
 from skillspec_otel.system.workers import Workers
 

@@ -12,6 +12,7 @@ from skillspec_otel.api import export_runs, import_runs
 from skillspec_otel.cli.output import show
 from skillspec_otel.gate.align import align
 from skillspec_otel.ingest.read import Source
+from skillspec_otel.ingest.store import write_files
 from skillspec_otel.model.errors import Exit, InputError, file_errors
 from skillspec_otel.model.records import DECISION, event_file_name
 from skillspec_otel.model.text import printable
@@ -19,7 +20,6 @@ from skillspec_otel.report.summary import why
 from skillspec_otel.report.transfer import details
 from skillspec_otel.runs import names, skillspec
 from skillspec_otel.runs.derived import derive
-from skillspec_otel.runs.store import write_files
 from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 

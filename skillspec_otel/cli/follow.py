@@ -24,7 +24,7 @@ from skillspec_otel.model.errors import Exit, SkillSpecOtelError
 from skillspec_otel.model.results import RunResult
 from skillspec_otel.model.times import parse_moment
 from skillspec_otel.report.transfer import details
-from skillspec_otel.runs.discover import DEFAULT_FOLDER
+from skillspec_otel.runs.find import DEFAULT_FOLDER
 
 _LONGEST_BACKLOG_SLICE_S = 0.5
 

@@ -16,7 +16,7 @@ from skillspec_otel.model.results import Report
 from skillspec_otel.model.text import printable
 
 if TYPE_CHECKING:
-    from skillspec_otel.model.verdict import Gate
+    from skillspec_otel.gate.verdict import Gate
 
 _CLEAR_LINE = "\r\x1b[K"
 

@@ -11,7 +11,7 @@ from skillspec_otel.config import source_of
 from skillspec_otel.ingest.load import load_runs, without_credentials
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import WHOLE
-from skillspec_otel.report.story import Story, outline, story_of
+from skillspec_otel.report.run_tree import Story, outline, story_of
 from skillspec_otel.report.terminal import list_lines, story_lines
 from skillspec_otel.system.workers import Workers
 

@@ -14,14 +14,14 @@ from skillspec_otel.model.results import RunResult
 from skillspec_otel.model.run import Ending, Seal
 from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes, Span
 from skillspec_otel.model.times import time_of
-from skillspec_otel.runs.discover import Location
+from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import check_exportable
 from skillspec_otel.runs.reader import RunReader
 from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.identity import key_of, place
 from skillspec_otel.wire.keys import MAX_STRING_BYTES
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.masking import Masker, Policy
-from skillspec_otel.wire.stamp import key_of, place
 from skillspec_otel.wire.tree import Tree
 from skillspec_otel.wire.values import clip
 

@@ -16,8 +16,8 @@ from skillspec_otel.model.results import RunResult
 from skillspec_otel.model.run import Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.runs import names
-from skillspec_otel.runs.discover import Location
-from skillspec_otel.wire.stamp import key_of
+from skillspec_otel.runs.find import Location
+from skillspec_otel.wire.identity import key_of
 
 _WATCHED = (*(names.FILES[stream] for stream in STREAMS), names.LATE, names.ALIGNMENT, names.SUMMARY, names.RECEIPT)
 _ABSENT = (0, 0, 0)

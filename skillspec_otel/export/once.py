@@ -19,7 +19,7 @@ from skillspec_otel.model.results import Report, RunResult
 from skillspec_otel.model.run import Seal
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
-from skillspec_otel.runs.discover import Location, find_runs, last_written_ns
+from skillspec_otel.runs.find import Location, find_runs, last_written_ns
 from skillspec_otel.runs.names import RUN_SIGNS
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.workers import Workers, in_batches

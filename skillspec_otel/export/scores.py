@@ -11,9 +11,9 @@ from skillspec_otel.export.sinks import Outbox, open_growing
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys
+from skillspec_otel.wire.identity import place, trace_id_of
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.masking import Policy
-from skillspec_otel.wire.stamp import place, trace_id_of
 
 
 def score_span(

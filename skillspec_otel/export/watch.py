@@ -12,8 +12,8 @@ from contextlib import suppress
 import watchfiles
 
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.runs.discover import Location, find_runs, is_run
 from skillspec_otel.runs.files import list_folder
+from skillspec_otel.runs.find import Location, find_runs, is_run
 from skillspec_otel.runs.names import RUN_SIGNS, STAGING
 
 _TICK_MS = 200

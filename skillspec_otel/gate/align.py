@@ -14,6 +14,7 @@ import msgspec
 from skillspec_otel.export.scores import score_span
 from skillspec_otel.gate import aligner
 from skillspec_otel.gate.specs import SpecFile, Specs
+from skillspec_otel.gate.verdict import Finding, Gate, Judgement, Reason
 from skillspec_otel.ingest.load import load_runs
 from skillspec_otel.ingest.read import Source
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
@@ -24,7 +25,6 @@ from skillspec_otel.model.scores import VERDICT_METRIC, late_item
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import EARLIEST_NS, format_time, time_of
-from skillspec_otel.model.verdict import Finding, Gate, Judgement, Reason
 from skillspec_otel.runs.names import check_run_id, folder_name
 from skillspec_otel.runs.skillspec import need_skillspec
 from skillspec_otel.system.scratch import Scratch

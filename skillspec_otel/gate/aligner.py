@@ -13,15 +13,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from skillspec_otel.gate.verdict import Finding, MissingProof
+from skillspec_otel.ingest.store import record_files, write_files
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, Fields
 from skillspec_otel.model.run import Run
-from skillspec_otel.model.verdict import Finding, MissingProof
 from skillspec_otel.runs import names
 from skillspec_otel.runs.files import list_folder, read_small_file
 from skillspec_otel.runs.skillspec import call, stopped
 from skillspec_otel.runs.spec import read_spec
-from skillspec_otel.runs.store import record_files, write_files
 
 PROOF_DIGEST = "proof-digest.json"
 

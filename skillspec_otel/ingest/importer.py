@@ -6,19 +6,19 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from skillspec_otel.conventions.declared import extend_foreign
+from skillspec_otel.ingest.assemble import assemble, pieces_of
 from skillspec_otel.ingest.index import Bundle
 from skillspec_otel.ingest.read import Source, add_late_scores, arrival, gathered, not_found
 from skillspec_otel.ingest.selection import Selection
+from skillspec_otel.ingest.store import Store, writing_to
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.results import Report, RunResult
 from skillspec_otel.model.run import WHOLE, Run
 from skillspec_otel.model.text import counted
 from skillspec_otel.runs.names import check_run_id
-from skillspec_otel.runs.store import Store, writing_to
 from skillspec_otel.system.workers import Workers
-from skillspec_otel.wire.assembly import assemble, pieces_of
 from skillspec_otel.wire.decoder import Piece
-from skillspec_otel.wire.foreign import extend_foreign
 
 _BYTES_A_TASK = 2**20
 

@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 
 from msgspec import Struct
 
+from skillspec_otel.conventions.declared import foreign_piece, header_of, items_of
 from skillspec_otel.formats.chunks import Chunk
 from skillspec_otel.formats.dialects import read_chunk
 from skillspec_otel.model.errors import file_errors
@@ -21,8 +22,7 @@ from skillspec_otel.model.records import RSI, Fields
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire.decoder import Piece, decode, is_ours
-from skillspec_otel.wire.foreign import foreign_piece, header_of, items_of
-from skillspec_otel.wire.stamp import trace_id_of
+from skillspec_otel.wire.identity import trace_id_of
 
 if TYPE_CHECKING:
     from skillspec_otel.system.scratch import Scratch

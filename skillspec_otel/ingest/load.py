@@ -15,7 +15,7 @@ from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.records import STREAMS
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import Run
-from skillspec_otel.runs.discover import Location, default_paths, find_runs, is_rsi_file, rsi_traces
+from skillspec_otel.runs.find import Location, default_paths, find_runs, is_rsi_file, rsi_traces
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.workers import Workers

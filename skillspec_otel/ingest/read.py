@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from skillspec_otel.backends.settings import Target
+from skillspec_otel.conventions.declared import assemble_foreign
 from skillspec_otel.formats.chunks import Chunk, cut
 from skillspec_otel.formats.sources import chunks_of
+from skillspec_otel.ingest.assemble import assemble, late_scores, split_by_run
 from skillspec_otel.ingest.index import Bundle, Labeller, Spool, digest
 from skillspec_otel.ingest.selection import Selection
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
@@ -25,10 +27,8 @@ from skillspec_otel.model.times import EARLIEST_NS
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
-from skillspec_otel.wire.assembly import assemble, late_scores, split_by_run
 from skillspec_otel.wire.decoder import Piece
-from skillspec_otel.wire.foreign import assemble_foreign
-from skillspec_otel.wire.stamp import trace_id_of
+from skillspec_otel.wire.identity import trace_id_of
 
 if TYPE_CHECKING:
     from skillspec_otel.backends.query import Backend, Reply

@@ -7,7 +7,7 @@ from msgspec import Struct
 from skillspec_otel.model.run import WHOLE, Run
 from skillspec_otel.model.times import time_of
 from skillspec_otel.wire.decoder import Piece
-from skillspec_otel.wire.stamp import trace_id_of
+from skillspec_otel.wire.identity import trace_id_of
 
 PROBE_PREFIX = "skillspec-otel-probe-"
 """The runs that `doctor` sends are chosen only by name, so that they never reach a gate."""

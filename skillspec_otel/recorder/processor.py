@@ -11,11 +11,11 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace import Span as LiveSpan
 from opentelemetry.trace import NonRecordingSpan, StatusCode
 
+from skillspec_otel.conventions.boundary import Boundary
+from skillspec_otel.conventions.items import AGENT, kind_of, native_items
 from skillspec_otel.model.spans import SCOPE_NAME, Span, SpanEvent
 from skillspec_otel.recorder.blocks import LOST_ITEM, Position, position_finders, position_in_context
-from skillspec_otel.recorder.boundary import Boundary
 from skillspec_otel.recorder.guard import describe, warn
-from skillspec_otel.recorder.native import AGENT, kind_of, native_items
 from skillspec_otel.recorder.run import Run
 from skillspec_otel.wire import keys
 

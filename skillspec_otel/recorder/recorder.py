@@ -13,9 +13,9 @@ from typing import Any, Literal, SupportsFloat, TypeVar, cast
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import TracerProvider
 
+from skillspec_otel.conventions.boundary import Boundary, load_boundary
 from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.recorder.blocks import Step, current_run
-from skillspec_otel.recorder.boundary import Boundary, load_boundary
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.processor import ItemProcessor
 from skillspec_otel.recorder.run import Run, Settings, new_run_id

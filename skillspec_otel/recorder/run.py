@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, SupportsFloat
 from msgspec import Struct
 from opentelemetry import trace
 
+from skillspec_otel.conventions.boundary import Boundary
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.run import Marks
@@ -29,10 +30,9 @@ from skillspec_otel.recorder.blocks import (
     Turn,
     position_in,
 )
-from skillspec_otel.recorder.boundary import Boundary
 from skillspec_otel.recorder.guard import describe, warn
+from skillspec_otel.recorder.live_run import Track
 from skillspec_otel.recorder.tracing import Tracing
-from skillspec_otel.recorder.track import Track
 from skillspec_otel.runs import skillspec
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.runs.spec import read_spec

@@ -19,8 +19,8 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode,
 from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span
 from skillspec_otel.model.version import __version__
 from skillspec_otel.recorder.delivery import STALL_S, OwnProvider, own_provider
+from skillspec_otel.wire.identity import trace_id_of
 from skillspec_otel.wire.masking import Policy
-from skillspec_otel.wire.stamp import trace_id_of
 
 _chosen_trace_id: ContextVar[int] = ContextVar("skillspec_otel.trace_id")
 _FIRST_PID = os.getpid()

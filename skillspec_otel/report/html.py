@@ -8,10 +8,10 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from skillspec_otel.gate.verdict import Gate
 from skillspec_otel.model.text import printable
-from skillspec_otel.model.verdict import Gate
 from skillspec_otel.report import summary
-from skillspec_otel.report.story import Story
+from skillspec_otel.report.run_tree import Story
 
 
 def page(gate: Gate, stories: list[Story]) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from skillspec_otel.gate.verdict import Gate
 from skillspec_otel.model.text import printable
-from skillspec_otel.model.verdict import Gate
 from skillspec_otel.report import summary
 
 

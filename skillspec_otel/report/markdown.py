@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from skillspec_otel.gate.verdict import Gate
 from skillspec_otel.model.text import counted, markdown_text
-from skillspec_otel.model.verdict import Gate
 from skillspec_otel.report import summary
 
 _MOST_RUNS_LISTED = 50

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
+from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted
-from skillspec_otel.model.verdict import Gate, Judgement
 
 LABELS = ("pass", "fail", "unproven", "error")
 _CAUSES = {

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from click import style
 
+from skillspec_otel.gate.verdict import Gate
 from skillspec_otel.model.text import counted, printable
-from skillspec_otel.model.verdict import Gate
 from skillspec_otel.report import summary
-from skillspec_otel.report.story import Line, Story
+from skillspec_otel.report.run_tree import Line, Story
 
 _COLOURS = {
     "pass": "green",

@@ -7,8 +7,8 @@ from contextlib import suppress
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Segment, event_record
 from skillspec_otel.model.run import Run, StreamSeal
-from skillspec_otel.runs.discover import Location
 from skillspec_otel.runs.files import Entries, list_events, open_file, read_small_file
+from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.lines import split_records
 from skillspec_otel.runs.names import FILES, PARTIAL_FILES
 from skillspec_otel.runs.reader import RunReader

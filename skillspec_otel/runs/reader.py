@@ -25,8 +25,8 @@ from skillspec_otel.model.records import (
 from skillspec_otel.model.run import Ending, Marks
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS
 from skillspec_otel.runs.checks import check_encoding, check_limits, checked_json
-from skillspec_otel.runs.discover import Location
 from skillspec_otel.runs.files import Entries, list_events, list_folder, open_file, read_small_file
+from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.lines import LineReader
 from skillspec_otel.runs.names import ALIGNMENT, FILES, LATE, SUMMARY, check_run_id
 from skillspec_otel.runs.receipt import read_receipt

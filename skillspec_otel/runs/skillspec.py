@@ -11,7 +11,7 @@ import msgspec
 
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.records import DECISION, Fields
-from skillspec_otel.runs.discover import Location
+from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import load_run
 
 INSTALL = "Install it with `cargo install skillspec --locked --version 0.2.2`, or set SKILLSPEC_BIN"

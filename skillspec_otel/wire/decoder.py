@@ -11,9 +11,9 @@ from skillspec_otel.model.run import Extent, Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
+from skillspec_otel.wire.identity import HEAD_DIGITS, checksum
 from skillspec_otel.wire.mapping import FIRST_RAW, raw_text, rebuild
 from skillspec_otel.wire.seal import read_seal, seal_attributes, seal_texts
-from skillspec_otel.wire.stamp import HEAD_DIGITS, checksum
 
 _DAMAGE = (LookupError, ValueError, TypeError, OverflowError, RecursionError)
 _LARGEST = 2**62

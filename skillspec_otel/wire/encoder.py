@@ -13,10 +13,10 @@ from skillspec_otel.model.run import Ending, Extent, Marks, Seal, StreamSeal
 from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import time_of
 from skillspec_otel.wire import keys, labels
+from skillspec_otel.wire.identity import key_of, stamp
 from skillspec_otel.wire.mapping import flatten, raw_attributes, raw_pieces
 from skillspec_otel.wire.masking import Masker, Policy
 from skillspec_otel.wire.seal import seal_attributes, seal_texts
-from skillspec_otel.wire.stamp import key_of, stamp
 
 # Chosen so that a span stays within 128 attributes and, as protobuf, 256 KiB.
 _MAX_LAYOUTS = 32

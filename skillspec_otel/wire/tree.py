@@ -7,7 +7,7 @@ from skillspec_otel.model.run import Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.stamp import place, trace_id_of
+from skillspec_otel.wire.identity import place, trace_id_of
 from skillspec_otel.wire.values import clip
 
 

@@ -14,13 +14,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from skillspec_otel.conventions.boundary import Boundary, content_version
+from skillspec_otel.conventions.declared import APPLIED_AFTERWARDS
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, format_time
-from skillspec_otel.recorder.boundary import Boundary, content_version
 from skillspec_otel.wire import keys
-from skillspec_otel.wire.foreign import APPLIED_AFTERWARDS
 from skillspec_otel.wire.masking import Masker, Policy
 
 AGENT = "agent"

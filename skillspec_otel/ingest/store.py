@@ -18,8 +18,8 @@ from skillspec_otel.model.records import DECISION, LEDGER, RSI, event_file, fiel
 from skillspec_otel.model.run import WHOLE, Run
 from skillspec_otel.runs import names
 from skillspec_otel.runs.derived import derive
-from skillspec_otel.runs.discover import Location
 from skillspec_otel.runs.files import list_folder, write_new_file
+from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.receipt import Receipt, read_receipt, receipt_for
 

@@ -15,7 +15,7 @@ from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, format_time
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.decoder import Piece, piece_for
 from skillspec_otel.wire.fields import RSI_HEADER, RSI_ITEM, Field, Table
-from skillspec_otel.wire.stamp import key_of
+from skillspec_otel.wire.identity import key_of
 
 FOREIGN_STREAM = "foreign"
 APPLIED_AFTERWARDS = "boundary_applied_afterwards"

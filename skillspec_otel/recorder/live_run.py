@@ -18,12 +18,12 @@ from skillspec_otel.model.run import Ending, Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.recorder.tracing import Tracing, finish, is_worker_process
 from skillspec_otel.runs.checks import check_limits
-from skillspec_otel.runs.journal import Journal
+from skillspec_otel.runs.live_writer import Journal
 from skillspec_otel.runs.receipt import Receipt
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.identity import trace_id_of
 from skillspec_otel.wire.masking import Policy
-from skillspec_otel.wire.stamp import trace_id_of
 
 _SEAL_EVERY_NS = 5 * 10**9
 _BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that they do not flood the host's queue
