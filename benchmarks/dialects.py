@@ -10,7 +10,7 @@ import re
 from backports import zstd
 
 from skillspec_otel.formats import chunks, otlp_protobuf_writer
-from skillspec_otel.formats.dialects import read_chunk
+from skillspec_otel.formats.reading import read_chunk
 from skillspec_otel.model.times import format_time
 
 

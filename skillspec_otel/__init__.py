@@ -1,28 +1,29 @@
 """Send SkillSpec and harness RSI traces through OpenTelemetry, and get them back byte for byte."""
 
-from typing import TYPE_CHECKING
+from skillspec_otel.model.lazy import LazyExports
 
-from skillspec_otel.model.lazy import lazy_exports
-
+TYPE_CHECKING = False  # `typing` is slow to import, and the command cannot handle Ctrl-C until this has loaded
 if TYPE_CHECKING:
+    from skillspec_otel import rsi
     from skillspec_otel.api import export_runs, import_runs, read_traces
     from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, SkillSpecOtelError
     from skillspec_otel.model.results import Report, RunResult
     from skillspec_otel.model.version import __version__
-    from skillspec_otel.recorder.blocks import Step, current_run
+    from skillspec_otel.recorder.blocks import Step
     from skillspec_otel.recorder.decision import Decision
     from skillspec_otel.recorder.recorder import Recorder
-    from skillspec_otel.recorder.run import Run
+    from skillspec_otel.recorder.run import Run, current_run
 
 _MODULES = {
     "api": ["export_runs", "import_runs", "read_traces"],
     "model.errors": ["BackendError", "InputError", "NotFoundError", "SkillSpecOtelError"],
     "model.results": ["Report", "RunResult"],
     "model.version": ["__version__"],
-    "recorder.blocks": ["Step", "current_run"],
+    "recorder.blocks": ["Step"],
     "recorder.decision": ["Decision"],
     "recorder.recorder": ["Recorder"],
-    "recorder.run": ["Run"],
+    "recorder.run": ["Run", "current_run"],
+    "rsi": ["rsi"],
 }
 
 __all__ = [
@@ -41,7 +42,9 @@ __all__ = [
     "export_runs",
     "import_runs",
     "read_traces",
+    "rsi",
 ]
 
 
-__getattr__ = lazy_exports(__name__, _MODULES)
+_exports = LazyExports(__name__, _MODULES)
+__getattr__, __dir__ = _exports.load, _exports.names

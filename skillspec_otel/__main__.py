@@ -1,4 +1,4 @@
 from skillspec_otel.cli.main import main
 
 if __name__ == "__main__":
-    main(prog_name="skillspec-otel")
+    main()

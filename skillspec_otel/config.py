@@ -1,4 +1,10 @@
-"""Turns the options that the command line and the Python functions share into what the jobs take."""
+"""Turns the options that the command line and the Python functions share into what the work takes.
+
+An option that is None was not given. One that is empty, as from a shell variable that is not set, was: it is refused or
+chooses nothing, and never falls back to a default that the user did not ask for.
+
+What only some commands need is imported where it is used, since loading all of it would double their time to start.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +14,15 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
-from skillspec_otel.backends.settings import Target, basic_auth, checked_headers, split_credentials
+from skillspec_otel.backends import settings
+from skillspec_otel.backends.settings import SendSettings, Target
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.times import Moment, parse_moment
 
 if TYPE_CHECKING:
+    from skillspec_otel.conventions.boundary import Boundary
     from skillspec_otel.export.exporter import ExportOptions
-    from skillspec_otel.ingest.index import Labeller
-    from skillspec_otel.ingest.read import Source
+    from skillspec_otel.ingest.source import Source
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -47,9 +54,15 @@ class Telemetry(Access, total=False):
     wait: float | None
 
 
-def as_strings(one_or_many: Paths | None) -> tuple[str, ...]:
-    many = [one_or_many] if isinstance(one_or_many, str | os.PathLike) else one_or_many or ()
+def as_strings(one_or_many: Paths) -> tuple[str, ...]:
+    many = [one_or_many] if isinstance(one_or_many, str | os.PathLike) else one_or_many
     return tuple(dict.fromkeys(os.fspath(each) for each in many))
+
+
+def checked_path(path: PathLike, option: str) -> str:
+    if not os.fspath(path):
+        raise InputError(option, "the path is empty", "Check the variable that should hold it")
+    return os.fspath(path)
 
 
 def check_names(options: Mapping[str, object], known: type) -> None:
@@ -57,31 +70,52 @@ def check_names(options: Mapping[str, object], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
+def paths_or_default(paths: Paths | None) -> tuple[str, ...]:
+    from skillspec_otel.runs.find import default_paths
+
+    return default_paths() if paths is None else tuple(checked_path(path, "PATH") for path in as_strings(paths))
+
+
+def destination(to: PathLike | None, endpoint: str | None, protocol: str | None) -> str | SendSettings:
+    """Where spans go: a file, `-` for standard output, or a backend. An option beats the OTEL_* variables."""
+    if to is not None and endpoint is not None:
+        raise InputError("--to", "a file does not go with --endpoint", "Choose a file or a backend")
+    if to is not None:
+        return checked_path(to, "--to")
+    exporter = "otlp" if endpoint is not None else settings.chosen_exporter(os.environ)
+    if exporter == "none":
+        advice = "Give --endpoint or --to, or set it to otlp"
+        raise InputError(settings.EXPORTER_VARIABLE, "it is none, so nothing would be sent", advice)
+    return "-" if exporter == "console" else settings.send_settings(os.environ, endpoint, protocol)
+
+
 def query_target(url: str, access: Access) -> Target:
-    url, headers = split_credentials(url, "the backend's URL")
+    url, headers = settings.split_credentials(url, "the backend's URL")
     if user := access.get("user"):
-        headers |= basic_auth(user)
+        headers |= settings.basic_auth(user)
     if token := access.get("token"):
         headers["authorization"] = f"Bearer {token.strip()}"
     if tenant := access.get("tenant"):
         headers["x-scope-orgid"] = tenant
+    ca_cert = access.get("ca_cert")
     return Target(
         url=url,
-        headers=checked_headers({**headers, **(access.get("headers") or {})}, "the backend's headers"),
-        ca_file=next(iter(as_strings(access.get("ca_cert"))), None),
+        headers=settings.checked_headers({**headers, **(access.get("headers") or {})}, "the backend's headers"),
+        ca_file=os.fspath(ca_cert) if ca_cert else None,
         timeout_s=_QUERY_TIMEOUT_S,
     )
 
 
-def source_of(files: Paths | None, labeller: Labeller | None = None, **options: Unpack[Telemetry]) -> Source:
-    from skillspec_otel.ingest.read import Source
+def source_of(paths: Paths | None, boundary: PathLike | None = None, **options: Unpack[Telemetry]) -> Source:
+    """With neither paths nor a backend, it is the default folder of runs."""
     from skillspec_otel.ingest.selection import Selection
+    from skillspec_otel.ingest.source import Source
 
     check_names(options, Telemetry)
-    now_ns = time.time_ns()
+    now_ns, run_ids, trace_ids = time.time_ns(), options.get("run"), options.get("trace")
     selection = Selection(
-        run_ids=as_strings(options.get("run")),
-        trace_ids=tuple(map(_trace_id, as_strings(options.get("trace")))),
+        run_ids=None if run_ids is None else as_strings(run_ids),
+        trace_ids=None if trace_ids is None else tuple(map(_trace_id, as_strings(trace_ids))),
         since_ns=parse_moment(options.get("since"), now_ns, "--since"),
         until_ns=parse_moment(options.get("until"), now_ns, "--until"),
         service=options.get("service"),
@@ -90,30 +124,41 @@ def source_of(files: Paths | None, labeller: Labeller | None = None, **options: 
     )
     if selection.since_ns and selection.until_ns and selection.since_ns >= selection.until_ns:
         raise InputError("--since", "it is not before --until", "Swap them")
-    backend = query_target(url, options) if (url := options.get("from_url")) else None
-    wait_s = options.get("wait") or 0
-    return Source(files=as_strings(files), backend=backend, selection=selection, wait_s=wait_s, labeller=labeller)
+    url = options.get("from_url")
+    return Source(
+        backend=None if url is None else query_target(url, options),
+        boundary=None if boundary is None else _boundary(boundary),
+        paths=() if paths is None and url is not None else paths_or_default(paths),
+        selection=selection,
+        wait_s=options.get("wait") or 0,
+    )
 
 
 def export_options(
-    content: Literal["full", "none"], mask: str | Iterable[str], profile: str, *, restamp: bool
+    content: Literal["full", "none"], mask: str | Iterable[str] | None, profile: str, *, restamp: bool
 ) -> ExportOptions:
-    from skillspec_otel.backends.settings import resource_settings, traceparent
     from skillspec_otel.export.exporter import ExportOptions
     from skillspec_otel.wire.masking import Policy
 
     if profile not in ("events", "attributes"):
         raise InputError("profile", f"{profile!r} is not a choice", "Use 'events' or 'attributes'")
     return ExportOptions(
-        policy=Policy(content, tuple(sorted(as_strings(mask)))),
+        policy=Policy(content, tuple(sorted(as_strings(mask or ())))),
         span_events=profile == "events",
         restamp=restamp,
-        resource=resource_settings(os.environ),
-        link=traceparent(os.environ),
+        resource=settings.resource_settings(os.environ),
+        link=settings.traceparent(os.environ),
     )
 
 
+def _boundary(path: PathLike) -> Boundary:
+    from skillspec_otel.conventions.boundary import load_boundary
+
+    return load_boundary(path)
+
+
 def _trace_id(text: str) -> str:
-    if not re.fullmatch("(0x)?[0-9a-f]{1,32}", text := text.strip().lower()):
+    text = text.strip().lower()
+    if not re.fullmatch("(0x)?[0-9a-f]{1,32}", text):
         raise InputError("--trace", f"{text!r} is not a trace id", "Give its 32 hex digits, or use --run for a run id")
     return text.removeprefix("0x").zfill(32)

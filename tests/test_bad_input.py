@@ -16,10 +16,10 @@ import pytest
 from benchmarks.inputs import make_runs
 from skillspec_otel import InputError, export_runs, import_runs
 from skillspec_otel.formats.otlp_json_writer import encode
-from skillspec_otel.model.run import Ending, Marks
+from skillspec_otel.model.seal import FileEnds, Marks
 from skillspec_otel.wire.encoder import Encoder
 from skillspec_otel.wire.masking import Policy
-from skillspec_otel.wire.tree import Tree
+from skillspec_otel.wire.tree import SpanTree
 from tests.support.command import COMMAND, cli
 from tests.support.runs import append_rows, contents, make_run
 from tests.support.servers import Collector, eventually
@@ -108,10 +108,10 @@ def test_a_run_on_a_cut_last_line_is_not_passed_over(tmp_path):
 
 def forged(run_id, file_name="000001.a.json", key=None):
     """A soundly sealed run from a producer that checks nothing."""
-    encoder, ending = Encoder(run_id, Policy(), time_ns=10**18, key=key), Ending({"decision": ""})
-    tree = Tree(encoder, {})
+    encoder, ending = Encoder(run_id, Policy(), time_ns=10**18, key=key), FileEnds({"decision": ""})
+    tree = SpanTree(encoder, {})
     spans = tree.arrange(encoder.encode({"decision": [f'{file_name}\n{{"seq":1}}'.encode()]}, ending))
-    return encode([*spans, tree.seal(encoder.seal(ending, Marks()))])
+    return encode([*spans, tree.seal(encoder.seal(ending, Marks(), closed=True))])
 
 
 def test_ids_from_telemetry_steer_no_path_and_no_terminal(tmp_path):

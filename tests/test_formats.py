@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 
 from skillspec_otel import Recorder, export_runs, import_runs
 from skillspec_otel.formats import chunks, large_json
-from skillspec_otel.formats.dialects import read_chunk
+from skillspec_otel.formats.reading import read_chunk
 from tests.support.command import cli
 from tests.support.peers import shared
 from tests.support.runs import contents, make_run

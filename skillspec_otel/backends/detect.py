@@ -9,15 +9,15 @@ from skillspec_otel.backends.retry import Retries
 from skillspec_otel.backends.settings import Target
 from skillspec_otel.backends.tempo import Tempo
 from skillspec_otel.backends.zipkin import Zipkin
-from skillspec_otel.formats.sources import NewFile
 from skillspec_otel.model.errors import BackendError, RejectedError
+from skillspec_otel.system.scratch import Scratch
 
 
-def connect(target: Target, new_file: NewFile) -> Backend:
+def connect(target: Target, scratch: Scratch) -> Backend:
     connection = Connection(target, Retries())
     refusal = None
     for kind in Jaeger, Zipkin, Tempo:
-        backend = kind(connection, new_file)
+        backend = kind(connection, scratch)
         try:
             if backend.is_there():
                 return backend

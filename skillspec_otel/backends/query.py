@@ -6,7 +6,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import Any, ClassVar
 from urllib.parse import urlencode
 
@@ -15,12 +14,15 @@ from urllib3 import BaseHTTPResponse
 
 from skillspec_otel.backends.connection import CONNECTIONS, Connection
 from skillspec_otel.backends.settings import with_path
-from skillspec_otel.formats.sources import NewFile
+from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, RejectedError
+from skillspec_otel.system.scratch import Scratch
 
 Parameters = Mapping[str, str | int]
 
-_TRACE_ID = re.compile(rb'[Dd]"\s*:\s*"([^"]*)"')  # what follows `"traceI`, which `split` finds much faster
+_TRACE_ID_KEY = b'"traceI'
+_REST_OF_TRACE_ID = re.compile(rb'[Dd]"\s*:\s*"([^"]*)"')
+_OVERLAP_BYTES = 128  # enough for an id that straddles two blocks
 _BLOCK_BYTES = 2**20
 _MAX_REPLY_BYTES = 2**33
 _FIRST_LIMIT = 5000
@@ -49,11 +51,11 @@ class Backend(ABC):
     name: ClassVar[str]
     longest_window_ns: ClassVar[int] = 2**63
 
-    def __init__(self, connection: Connection, new_file: NewFile) -> None:
+    def __init__(self, connection: Connection, scratch: Scratch) -> None:
         self.connection = connection
         self.notes: list[str] = []
         self.errors: list[BackendError] = []
-        self._new_file = new_file
+        self._scratch = scratch
         self._limit = _FIRST_LIMIT
         self._largest_limit = _LARGEST_LIMIT
 
@@ -69,8 +71,7 @@ class Backend(ABC):
         """Every trace that matches, whole."""
 
     def traces(self, trace_ids: Iterable[str]) -> Iterator[Reply]:
-        waiting = iter(trace_ids)
-        while some := list(islice(waiting, 32 * CONNECTIONS)):
+        for some in in_batches(trace_ids, 32 * CONNECTIONS):
             # The threads end before anything is yielded, because the caller may fork.
             with ThreadPoolExecutor(CONNECTIONS) as threads:
                 replies = list(threads.map(self._trace_or_error, some))
@@ -150,14 +151,23 @@ class Backend(ABC):
             kind = BackendError if response.status in (401, 403) or response.status < 400 else RejectedError
             raise self.connection.refusal(response, f"See {self.name}'s log and limits", kind)
         shown = self.connection.target.shown
-        with self._new_file() as file:
+        with self._scratch.new_file() as file:
             reply, overlap = Reply(file.name, set()), b""
             for block in response.stream(_BLOCK_BYTES):
                 if not file.tell() and not block.lstrip().startswith((b"{", b"[")):
                     raise BackendError(shown, "it answered with something other than JSON", "Check the credentials")
-                if file.write(block) and file.tell() > _MAX_REPLY_BYTES:
+                file.write(block)
+                if file.tell() > _MAX_REPLY_BYTES:
                     raise BackendError(shown, "one answer is larger than 8 GiB", "Ask for a shorter time")
-                found = map(_TRACE_ID.match, (overlap + block).split(b'"traceI')[1:])
-                reply.trace_ids.update(each[1].decode(errors="replace") for each in found if each)
-                overlap = (overlap + block[-128:])[-128:]
+                reply.trace_ids |= _trace_ids_in(overlap + block)
+                overlap = (overlap + block[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         return reply
+
+
+def _trace_ids_in(text: bytes) -> set[str]:
+    """The values of `traceId` and `traceID` in some of an answer. Their number says whether a search hit its limit.
+
+    An answer can be gigabytes, so it is not parsed for this, and `split` is much faster than a pattern alone.
+    """
+    found = map(_REST_OF_TRACE_ID.match, text.split(_TRACE_ID_KEY)[1:])
+    return {each[1].decode(errors="replace") for each in found if each}

@@ -11,11 +11,9 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from skillspec_otel.backends.retry import Retries, TryAgainError
-from skillspec_otel.backends.send import Sender, TooLargeError
+from skillspec_otel.backends.sender import Sender, TooLargeError
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats import otlp_protobuf_writer
 from skillspec_otel.model.errors import BackendError, RejectedError, file_errors
-from skillspec_otel.model.spans import Span
 
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _Code = grpc.StatusCode
@@ -40,9 +38,6 @@ class GrpcSender(Sender):
         self._export: grpc.UnaryUnaryMultiCallable[bytes, ExportTraceServiceResponse] = self._channel.unary_unary(
             _EXPORT, response_deserializer=ExportTraceServiceResponse.FromString
         )
-
-    def encode(self, spans: list[Span]) -> bytes:
-        return otlp_protobuf_writer.encode(spans)
 
     def post(self, body: bytes) -> None:
         partial = self.retries.run(lambda: self._attempt(body)).partial_success

@@ -10,11 +10,9 @@ from urllib3 import BaseHTTPResponse
 
 from skillspec_otel.backends.connection import Connection
 from skillspec_otel.backends.retry import Retries
-from skillspec_otel.backends.send import Sender, TooLargeError
+from skillspec_otel.backends.sender import Sender, TooLargeError
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats import otlp_json_writer, otlp_protobuf_writer
 from skillspec_otel.model.errors import BackendError, RejectedError
-from skillspec_otel.model.spans import Span
 
 _WINDOW_BITS = {"gzip": 31, "deflate": 15}
 _ALL_ACCEPTED = b"\n\0"  # an empty partial_success, which is the Collector's yes
@@ -25,13 +23,9 @@ class HttpSender(Sender):
     def __init__(self, settings: SendSettings, retries: Retries) -> None:
         super().__init__(settings, retries)
         self._connection = Connection(settings.target, retries)
-        self._is_json = settings.protocol == "http/json"
-
-    def encode(self, spans: list[Span]) -> bytes:
-        return (otlp_json_writer if self._is_json else otlp_protobuf_writer).encode(spans)  # type: ignore[no-any-return]
 
     def post(self, body: bytes) -> None:
-        headers = {"content-type": "application/json" if self._is_json else "application/x-protobuf"}
+        headers = {"content-type": "application/json" if self.settings.is_json else "application/x-protobuf"}
         if window_bits := _WINDOW_BITS.get(self.settings.compression):
             body = zlib.compress(body, 3, window_bits)
             headers["content-encoding"] = self.settings.compression

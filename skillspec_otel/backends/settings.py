@@ -1,10 +1,11 @@
-"""Where and how to send: the standard OTEL_* variables, read as the OpenTelemetry specification says."""
+"""Where and how to send. This is the one reading of the OTEL_* variables, for the commands and the Recorder alike."""
 
 from __future__ import annotations
 
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
@@ -12,8 +13,13 @@ from msgspec import Struct
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.spans import Attributes
 
+Exporter = Literal["otlp", "console", "none"]
+EXPORTER_VARIABLE = "OTEL_TRACES_EXPORTER"
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 
+_NO_LIMIT_S = 86_400.0
+_FEWEST_MILLISECONDS = 100
+_SPAN_LIMITS = ("OTEL_ATTRIBUTE", "OTEL_SPAN_ATTRIBUTE", "OTEL_SPAN_EVENT", "OTEL_EVENT")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-.*)?")
@@ -49,6 +55,10 @@ class SendSettings(Struct, frozen=True):
     target: Target
     protocol: str
     compression: str
+
+    @property
+    def is_json(self) -> bool:
+        return self.protocol == "http/json"
 
 
 def split_credentials(url: str, place: str) -> tuple[str, dict[str, str]]:
@@ -94,6 +104,19 @@ def _pairs(text: str, place: str) -> dict[str, str]:
     return pairs
 
 
+def chosen_exporter(environ: Mapping[str, str]) -> Exporter:
+    """Where spans go when no option says. Of a list, OTLP counts before the console."""
+    names = {name.strip().lower() for name in environ.get(EXPORTER_VARIABLE, "").split(",")} - {""}
+    if not names or "otlp" in names:
+        return "otlp"
+    if "console" in names:
+        return "console"
+    if names == {"none"}:
+        return "none"
+    problem = f"{environ[EXPORTER_VARIABLE]!r} is not supported"
+    raise InputError(EXPORTER_VARIABLE, problem, "Use otlp, console or none. A Collector can forward OTLP to any other")
+
+
 def send_settings(environ: Mapping[str, str], endpoint: str | None = None, protocol: str | None = None) -> SendSettings:
     def setting(name: str, default: str = "") -> tuple[str, str]:
         names = (f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")
@@ -104,9 +127,10 @@ def send_settings(environ: Mapping[str, str], endpoint: str | None = None, proto
             raise InputError(place, f"{value!r} is not supported", f"Use one of {', '.join(choices)}")
         return value.lower()
 
-    protocol = choice(*((protocol, "--protocol") if protocol else setting("PROTOCOL", PROTOCOLS[0])), PROTOCOLS)
+    protocol, place = setting("PROTOCOL", PROTOCOLS[0]) if protocol is None else (protocol, "--protocol")
+    protocol = choice(protocol, place, PROTOCOLS)
     default_url = "http://localhost:4317" if protocol == "grpc" else "http://localhost:4318"
-    url, place = (endpoint, "--endpoint") if endpoint else setting("ENDPOINT", default_url)
+    url, place = setting("ENDPOINT", default_url) if endpoint is None else (endpoint, "--endpoint")
     if protocol == "grpc" and "://" not in url and setting("INSECURE")[0].lower() != "true":
         url = f"https://{url}"
     url, credentials = split_credentials(url, place)
@@ -129,7 +153,9 @@ def _timeout_s(text: str, place: str) -> float:
         raise InputError(place, f"{text!r} is not a number of milliseconds", "Write it like 10000")
     # The specification says milliseconds, and 0 for no limit. Python's SDK reads seconds, and its users write those.
     number = float(text)
-    return number / 1000 if number >= 100 else number or 86_400.0
+    if number == 0:
+        return _NO_LIMIT_S
+    return number / 1000 if number >= _FEWEST_MILLISECONDS else number
 
 
 def resource_settings(environ: Mapping[str, str]) -> Attributes:
@@ -137,6 +163,18 @@ def resource_settings(environ: Mapping[str, str]) -> Attributes:
     if service := environ.get("OTEL_SERVICE_NAME", "").strip():
         resource["service.name"] = service
     return resource
+
+
+def is_sdk_disabled(environ: Mapping[str, str]) -> bool:
+    return environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+
+
+def span_limits(environ: Mapping[str, str]) -> dict[str, int]:
+    """The limits on attributes and events that are set for a host's SDK, by variable."""
+    limits = {
+        name: value for name, value in environ.items() if name.startswith(_SPAN_LIMITS) and name.endswith("_LIMIT")
+    }
+    return {name: int(value) for name, value in sorted(limits.items()) if value.isdecimal()}
 
 
 def traceparent(environ: Mapping[str, str]) -> tuple[str, str] | None:

@@ -2,34 +2,33 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from skillspec_otel.backends.settings import send_settings
+from skillspec_otel import config
+from skillspec_otel.backends.settings import resource_settings
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import print_json, say, say_problems, show, without_secrets, write_to
-from skillspec_otel.config import source_of
+from skillspec_otel.cli.output import print_json, say, say_problems, show, write_to
 from skillspec_otel.export.scores import send_scores
-from skillspec_otel.gate.align import align, verdict_span
+from skillspec_otel.gate.align import align
+from skillspec_otel.gate.publish import verdict_span
 from skillspec_otel.gate.verdict import Gate, Judgement
-from skillspec_otel.ingest.load import without_credentials
 from skillspec_otel.model.errors import SkillSpecOtelError
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
 from skillspec_otel.report import summary
-from skillspec_otel.report.run_tree import Story, story_of
+from skillspec_otel.report.display import masked_gate, masked_run
+from skillspec_otel.report.run_tree import RunTree, tree_of
 from skillspec_otel.report.terminal import gate_lines
 from skillspec_otel.system.workers import Workers
-
-if TYPE_CHECKING:
-    from skillspec_otel.model.run import Run
-    from skillspec_otel.model.spans import Span
 
 _MOST_LINES_A_SECTION = 60
 
 
 @click.command("align")
-@click.argument("paths", nargs=-1, metavar="[RUN]...")
+@options.paths("[RUN]...")
 @click.option(
     "--spec", "specs", multiple=True, required=True, metavar="PATH", help="A spec, or a folder of them. Repeatable."
 )
@@ -47,7 +46,7 @@ _MOST_LINES_A_SECTION = 60
 @options.jobs
 @options.as_json
 def command(
-    paths: tuple[str, ...],
+    paths: tuple[str, ...] | None,
     specs: tuple[str, ...],
     spec_history: bool,
     allow_unproven: bool,
@@ -71,22 +70,23 @@ def command(
     to, endpoint, protocol = (given.pop(name) for name in ("to", "endpoint", "protocol"))
     if (to or endpoint) and not publish:
         raise click.UsageError("--to and --endpoint say where --publish sends verdicts. To read runs, use --from.")
-    if [*files.values(), to, "-" * as_json].count("-") > 1:
+    destination = config.destination(to, endpoint, protocol) if publish else None
+    resource = resource_settings(os.environ) if publish else {}
+    on_standard_output = [*files.values(), destination].count("-")
+    if on_standard_output > (0 if as_json else 1):
         raise click.UsageError("Only one result can go to standard output.")
-    destination = publish and (to or send_settings(os.environ, endpoint, protocol))
-    stories: list[Story] = []
+    trees: list[RunTree] = []
     verdicts: list[Span] = []
 
-    def on_judged(run: Run, judgement: Judgement) -> None:
+    def on_judged(run: RecordedRun, judgement: Judgement) -> None:
         if files["html"]:
-            stories.append(story_of(without_credentials(run), _MOST_LINES_A_SECTION))
+            trees.append(tree_of(masked_run(run), _MOST_LINES_A_SECTION))
         if publish and judgement.verdict and run.records:
-            verdicts.append(verdict_span(run, judgement))
+            verdicts.append(verdict_span(run, judgement, resource))
 
-    source = source_of(paths, **given)
     try:
         gate = align(
-            source,
+            config.source_of(paths, **given),
             specs,
             workers,
             allow_unproven=allow_unproven,
@@ -95,33 +95,33 @@ def command(
             on_judged=on_judged,
         )
     except SkillSpecOtelError as error:  # the reports must still say that the gate did not pass
-        gate, stories = Gate(errors=[error]), []
+        gate, trees = Gate(errors=[error]), []
     if destination and verdicts:
         try:
             send_scores(verdicts, destination)
             say(f"Published {counted(len(verdicts), 'verdict')}.")
         except SkillSpecOtelError as error:
             gate.errors.append(error)
-    _report(gate, stories, files, as_json=as_json, is_quiet=to == "-")
+    _report(masked_gate(gate), trees, files, as_json=as_json, is_quiet=on_standard_output > 0)
     sys.exit(gate.exit_code)
 
 
-def _report(gate: Gate, stories: list[Story], files: dict[str, str | None], *, as_json: bool, is_quiet: bool) -> None:
-    gate.errors = list(map(without_secrets, gate.errors))
+def _report(gate: Gate, trees: list[RunTree], files: dict[str, str | None], *, as_json: bool, is_quiet: bool) -> None:
     if as_json:
-        counts = summary.counts(gate.runs)
+        counts = summary.counts(gate.judgements)
         print_json(
             {
-                "runs": gate.runs,
+                "runs": gate.judgements,
                 "summary": counts,
                 "errors": gate.errors,
                 "notes": gate.notes,
                 "exit_code": gate.exit_code,
             }
         )
-    elif gate.runs and not is_quiet and "-" not in files.values():
+    elif gate.judgements and not is_quiet:
         show("\n".join(gate_lines(gate)))
     say_problems(gate)
+    # Each of these stands on a library that is slow to import.
     if path := files["junit"]:
         from skillspec_otel.report.junit import junit
 
@@ -133,4 +133,4 @@ def _report(gate: Gate, stories: list[Story], files: dict[str, str | None], *, a
     if path := files["html"]:
         from skillspec_otel.report.html import page
 
-        write_to(path, page(gate, stories).encode())
+        write_to(path, page(gate, trees).encode())

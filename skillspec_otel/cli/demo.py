@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import json
 import sys
-import tempfile
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,15 +10,15 @@ import click
 from skillspec_otel.api import export_runs, import_runs
 from skillspec_otel.cli.output import show
 from skillspec_otel.gate.align import align
-from skillspec_otel.ingest.read import Source
-from skillspec_otel.ingest.store import write_files
+from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import Exit, InputError, file_errors
 from skillspec_otel.model.records import DECISION, event_file_name
 from skillspec_otel.model.text import printable
 from skillspec_otel.report.summary import why
 from skillspec_otel.report.transfer import details
 from skillspec_otel.runs import names, skillspec
-from skillspec_otel.runs.derived import derive
+from skillspec_otel.runs.derived import derived_files
+from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 
@@ -31,8 +30,8 @@ _SAMPLES = files("skillspec_otel.demo")
 @click.option("--out", metavar="DIR", help="Keep the demo's files in this new folder.")
 def command(out: str | None) -> None:
     """Show the round trip, with no server and no input files."""
-    with tempfile.TemporaryDirectory() as scratch, file_errors(out or scratch, "write"):
-        folder = Path(out or scratch)
+    with Scratch() as scratch, file_errors(out or scratch.path, "write"):
+        folder = Path(out or scratch.path)
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise InputError(folder, "it is not empty", "Give --out a new folder")
@@ -107,11 +106,12 @@ class _Demo:
             f"{names.FILES[DECISION]}/{event_file_name(e['seq'], e['event'])}": json.dumps(e, indent=2).encode()
             for e in events
         }
-        made |= zip((names.TRACE, names.SUMMARY), derive(list(made.values())) or (), strict=True)
+        made |= derived_files(list(made.values()))
         made["execution.jsonl"] = (_SAMPLES / "execution.jsonl").read_bytes()
         run = self._folder / "original" / str(events[0]["run_id"])
-        run.mkdir(parents=True)
-        write_files(str(run), made)
+        (run / names.FILES[DECISION]).mkdir(parents=True)
+        for name, content in made.items():
+            (run / name).write_bytes(content)
         decided = "skillspec chose" if self._has_aligner else "A stored decision chose"
         _step(
             "1. An agent is asked to " + _TASK,
@@ -123,7 +123,7 @@ class _Demo:
     def _verdict(self, path: Path) -> str:
         if not self._has_aligner:
             return ""
-        gate = align(Source(files=(str(path),)), [str(self._spec)], Workers())
+        gate = align(Source(paths=(str(path),)), [str(self._spec)], Workers())
         if gate.errors:
             raise gate.errors[0]
-        return f"{gate.runs[0].label} ({'; '.join(why(gate.runs[0]))})"
+        return f"{gate.judgements[0].label} ({'; '.join(why(gate.judgements[0]))})"

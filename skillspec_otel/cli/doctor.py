@@ -10,7 +10,8 @@ from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, progress, say_error, show
 from skillspec_otel.config import Access, query_target
-from skillspec_otel.doctor.probes import configuration, local_checks, probe
+from skillspec_otel.doctor.local import configuration, local_checks
+from skillspec_otel.doctor.probes import probe
 from skillspec_otel.model.errors import BackendError, Exit
 from skillspec_otel.model.text import printable
 from skillspec_otel.system.workers import Workers
@@ -40,7 +41,7 @@ def command(
       skillspec-otel doctor --endpoint http://localhost:4318 --from http://localhost:16686
     """
     settings = send_settings(os.environ, endpoint, protocol)
-    backend = query_target(from_url, access) if from_url else None
+    backend = None if from_url is None else query_target(from_url, access)
     shown, checks, errors = configuration(settings), local_checks(), []
     try:
         if endpoint or backend:
@@ -57,4 +58,6 @@ def command(
         show("\n".join(map(printable, lines)))
     for failure in errors:
         say_error(failure)
-    sys.exit(Exit.BACKEND if errors else Exit.FAILED if any(check.status == "failed" for check in checks) else Exit.OK)
+    if errors:
+        sys.exit(Exit.BACKEND)
+    sys.exit(Exit.FAILED if any(check.status == "failed" for check in checks) else Exit.OK)

@@ -5,7 +5,8 @@ import time
 
 import click
 
-from skillspec_otel.backends.settings import send_settings
+from skillspec_otel import config
+from skillspec_otel.backends.settings import resource_settings
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, say
 from skillspec_otel.export.scores import score_span, send_scores
@@ -57,8 +58,8 @@ def command(
         raise click.BadParameter("give all 32 digits of the key", param_hint="--key")
     now_ns, item_id = time.time_ns(), new_late_id()
     item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
-    span = score_span(item, now_ns, key)
-    send_scores([span], to or send_settings(os.environ, endpoint, protocol))
+    span = score_span(item, now_ns, key, resource_settings(os.environ))
+    send_scores([span], config.destination(to, endpoint, protocol))
     sent_id = span.attributes[keys.RUN_ID]
     if as_json:
         print_json({"runs": [{"run_id": sent_id, "status": "scored", "path": to, "item_id": item_id}]})

@@ -1,19 +1,22 @@
 from __future__ import annotations
 
-import os
+import time
 from typing import Any
 
 import click
 
+from skillspec_otel import config
 from skillspec_otel.api import export_runs
-from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import finish
+from skillspec_otel.cli.output import run_transfer
+from skillspec_otel.export.sinks import Destination, name_of
+from skillspec_otel.model.results import Report
+from skillspec_otel.model.times import parse_moment
 from skillspec_otel.report.transfer import describe_export
 
 
 @click.command("export")
-@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@options.paths("[PATH]...")
 @options.destination
 @click.option("--since", metavar="TIME", help="Only runs written to since then: 2h, 7d or an ISO time.")
 @click.option(
@@ -46,7 +49,9 @@ from skillspec_otel.report.transfer import describe_export
 @options.access
 @options.jobs
 @options.as_json
-def command(paths: tuple[str, ...], follow: bool, idle: float, state: str | None, as_json: bool, **given: Any) -> None:
+def command(
+    paths: tuple[str, ...] | None, follow: bool, idle: float, state: str | None, as_json: bool, **given: Any
+) -> None:
     """Turn runs into spans, in a file or a backend.
 
     A PATH is a run directory, a folder to search for runs, or an RSI .jsonl file (- for standard input). The default
@@ -58,20 +63,36 @@ def command(paths: tuple[str, ...], follow: bool, idle: float, state: str | None
       skillspec-otel export --endpoint http://localhost:4318 --verify http://localhost:16686
       skillspec-otel export --follow ~/work/app/.skillspec/traces
     """
-    if as_json and given["to"] == "-":
-        raise click.UsageError("--json and --to - both need standard output. Give --to a file.")
-    if follow:
-        from skillspec_otel.cli.follow import follow_until_stopped
 
-        follow_until_stopped(paths, idle, state, as_json, given)
+    def destination() -> Destination:
+        return config.destination(given["to"], given["endpoint"], given["protocol"])
 
-    def destination() -> str:
-        if given["to"]:
-            return "standard output" if given["to"] == "-" else str(given["to"])
-        return send_settings(os.environ, given["endpoint"], given["protocol"]).target.shown
+    def export() -> Report:
+        _check_standard_output_is_free(destination(), as_json=as_json)
+        return export_runs(paths, **given)
 
-    finish(
-        lambda: export_runs(paths or None, **given),
-        lambda report: describe_export(report, destination()) if report.runs else [],
+    if not follow:
+        run_transfer(
+            export,
+            lambda report: describe_export(report, name_of(destination())) if report.runs else [],
+            as_json=as_json,
+        )
+    from skillspec_otel.cli.follow import follow_until_stopped  # watching and SQLite are slow to import
+
+    if given["verify"] is not None:
+        raise click.UsageError("--follow takes no --verify.")
+    _check_standard_output_is_free(destination(), as_json=as_json)
+    follow_until_stopped(
+        paths,
+        destination(),
+        config.export_options(given["content"], given["mask"], given["profile"], restamp=given["restamp"]),
+        idle_s=idle,
+        since_ns=parse_moment(given["since"], time.time_ns(), "--since"),
+        state=state,
         as_json=as_json,
     )
+
+
+def _check_standard_output_is_free(to: Destination, *, as_json: bool) -> None:
+    if as_json and to == "-":
+        raise click.UsageError("--json and the spans both need standard output. Give --to a file.")

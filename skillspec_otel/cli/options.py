@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,11 +10,10 @@ import click
 
 from skillspec_otel.cli.output import progress
 from skillspec_otel.model.times import parse_duration_s
-from skillspec_otel.system.workers import Workers
+from skillspec_otel.system.names import expand_wildcards
+from skillspec_otel.system.workers import Workers, default_processes
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_MOST_PROCESSES_BY_DEFAULT = 8
 
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -46,8 +44,18 @@ def pairs(separators: str) -> Callable[[click.Context, click.Parameter, tuple[st
 
 
 def _workers(_: click.Context, __: click.Parameter, count: int | None) -> Workers:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Workers(count or min(cores, _MOST_PROCESSES_BY_DEFAULT), progress)
+    return Workers(count or default_processes(), progress)
+
+
+def _none_unless_given(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...] | None:
+    return values or None
+
+
+def paths(metavar: str) -> Callable[[F], F]:
+    """Any number of paths, as `paths`; None if there are none."""
+    return click.argument(
+        "paths", nargs=-1, metavar=metavar, callback=lambda _, __, given: expand_wildcards(given) or None
+    )
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -95,8 +103,10 @@ def wait(help: str) -> Callable[[F], F]:
 
 telemetry = together(
     click.option("--from", "from_url", metavar="URL", help="Pull from Jaeger, Tempo or Zipkin."),
-    click.option("--run", multiple=True, metavar="ID", help="This run. Repeatable."),
-    click.option("--trace", multiple=True, metavar="ID", help="The runs in this trace. Repeatable."),
+    click.option("--run", multiple=True, metavar="ID", callback=_none_unless_given, help="This run. Repeatable."),
+    click.option(
+        "--trace", multiple=True, metavar="ID", callback=_none_unless_given, help="The runs in this trace. Repeatable."
+    ),
     click.option("--since", metavar="TIME", help="Runs active since then: 2h, 7d or an ISO time (UTC by default)."),
     click.option("--until", metavar="TIME", help="Runs begun by then."),
     click.option("--service", metavar="NAME", help="Runs of this service."),

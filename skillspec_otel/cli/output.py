@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 import msgspec
 
-from skillspec_otel.model.errors import SkillSpecOtelError
+from skillspec_otel.model.errors import ClosedPipeError, SkillSpecOtelError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.text import printable
+from skillspec_otel.system.output import replacing, standard_output
 
 if TYPE_CHECKING:
     from skillspec_otel.gate.verdict import Gate
@@ -51,15 +52,15 @@ def say(message: object) -> None:
     click.echo(printable(message), err=True)
 
 
-def without_secrets(error: SkillSpecOtelError) -> SkillSpecOtelError:
-    """A path or an id can hold a credential too."""
-    from skillspec_otel.wire.masking import Masker, Policy
-
-    return type(error)(*map(Masker(Policy()).text, error.args))
-
-
 def say_error(error: SkillSpecOtelError) -> None:
-    say(f"error: {without_secrets(error)}")
+    if not isinstance(error, ClosedPipeError):  # as other programs do, since `| head` is no fault
+        say(f"error: {_as_words(error)}")
+
+
+def _as_words(error: SkillSpecOtelError) -> str:
+    from skillspec_otel.report.display import masked_error  # masking is slow to import, and most runs have no error
+
+    return str(masked_error(error))
 
 
 def show(text: str) -> None:
@@ -68,14 +69,19 @@ def show(text: str) -> None:
     click.echo(text)
 
 
+def is_anyone_reading() -> bool:
+    return standard_output.failure is None
+
+
 def print_json(value: Any) -> None:
     # The standard encoder, because its ASCII output holds nothing that a terminal acts on.
-    show(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
+    show(json.dumps(msgspec.to_builtins(value, enc_hook=_as_words), indent=2))
 
 
 def write_to(path: str, content: bytes) -> None:
-    from skillspec_otel.export.sinks import replacing
-
+    if path == "-":
+        click.echo(content, nl=False)
+        return
     with replacing(path) as file:
         file.write(content)
 
@@ -87,14 +93,14 @@ def say_problems(report: Report | Gate) -> None:
         say_error(error)
 
 
-def finish(job: Callable[[], Report], describe: Callable[[Report], list[str]], *, as_json: bool) -> NoReturn:
+def run_transfer(job: Callable[[], Report], describe: Callable[[Report], list[str]], *, as_json: bool) -> NoReturn:
     """Run an export or an import, say what became of its runs, and exit."""
     try:
         report = job()
     except SkillSpecOtelError as error:
         report = error.report or Report(errors=[error])
     if as_json:
-        print_json({"runs": report.runs, "errors": list(map(without_secrets, report.errors)), "notes": report.notes})
+        print_json({"runs": report.runs, "errors": report.errors, "notes": report.notes})
     for line in describe(report):
         say(line)
     say_problems(report)

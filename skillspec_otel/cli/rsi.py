@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import click
@@ -9,18 +10,22 @@ import click
 from skillspec_otel import rsi
 from skillspec_otel.api import read_traces
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import print_json, progress, say, show
+from skillspec_otel.cli.output import is_anyone_reading, print_json, progress, say, show
+from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import Exit
-from skillspec_otel.model.records import RSI
 from skillspec_otel.model.text import counted, printable
+from skillspec_otel.report.display import masked_items
 from skillspec_otel.report.terminal import table
+from skillspec_otel.rsi.observations import observe_all
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of
-from skillspec_otel.system.workers import in_batches
-from skillspec_otel.wire.masking import Masker, Policy
 
-_paths = click.argument("paths", nargs=-1, metavar="[PATH]...")
+_LINES_A_WRITE = 4096
+
+_paths = options.paths("[PATH]...")
 _boundary = click.option(
-    "--boundary", metavar="FILE", help="Let plain SkillSpec runs and native spans join in, labeled by this."
+    "--boundary",
+    metavar="FILE",
+    help="Let plain SkillSpec runs and other instrumentation's spans join in, labeled by this.",
 )
 _renames = click.option(
     "--map",
@@ -41,18 +46,20 @@ def command() -> None:
     """
 
 
-def _read(paths: tuple[str, ...] | str, given: dict[str, Any]) -> Iterator[rsi.Trace]:
-    notes: list[str] = []
-    for count, trace in enumerate(read_traces(paths, notes=notes, **given), 1):
-        progress(f"Read {counted(count, 'run')}")
-        yield trace
-    _say_all(notes)
+def _read(paths: tuple[str, ...] | str | None, given: dict[str, Any]) -> Iterator[rsi.Trace]:
+    traces = read_traces(paths, **given)
+    try:
+        for count, trace in enumerate(traces, 1):
+            progress(f"Read {counted(count, 'run')}")
+            yield trace
+    finally:
+        _say_all(traces.notes)
 
 
 def _masked(traces: Iterable[rsi.Trace]) -> Iterator[rsi.Trace]:
     """A projection is written for someone else to read, and a run on disk is unmasked."""
     for trace in traces:
-        trace.records = Masker(Policy()).records(RSI, trace.records)
+        trace.records = masked_items(trace.records)
         yield trace
 
 
@@ -83,12 +90,13 @@ def _report_findings(findings: list[rsi.Finding], as_json: bool) -> None:
 @click.option("--spec", metavar="FILE", help="Check this improvement spec against the traces, instead.")
 @_renames
 @_reading
-def check(paths: tuple[str, ...], spec: str | None, renames: dict[str, str], as_json: bool, **given: Any) -> None:
+def check(
+    paths: tuple[str, ...] | None, spec: str | None, renames: dict[str, str], as_json: bool, **given: Any
+) -> None:
     """Check traces against the producer rules. Exits 1 on a finding."""
     traces = _read(paths, given)
-    _report_findings(
-        rsi.check_spec(rsi.read_spec(spec), traces, renames=renames) if spec else rsi.check(traces), as_json
-    )
+    findings = rsi.check(traces) if spec is None else rsi.check_spec(rsi.read_spec(spec), traces, renames=renames)
+    _report_findings(findings, as_json)
 
 
 @command.command()
@@ -97,20 +105,22 @@ def check(paths: tuple[str, ...], spec: str | None, renames: dict[str, str], as_
     "--budget", type=click.IntRange(1), metavar="BYTES", help="The most to print. Payloads give way first, then runs."
 )
 @_reading
-def project(paths: tuple[str, ...], budget: int | None, as_json: bool, **given: Any) -> None:
+def project(paths: tuple[str, ...] | None, budget: int | None, as_json: bool, **given: Any) -> None:
     """Print the compact view: one line an item, with bulky payloads compacted."""
     traces = _masked(_read(paths, given))
     lines: Iterable[str] = (line for trace in traces for line in lines_of(trace, as_json=as_json))
     if budget:
-        projection = rsi.project(traces, budget=budget - len('{"lines":[]}  ') * as_json, as_json=as_json)
+        around_json = len('{"lines":[]}\r\n') if as_json else 0
+        projection = rsi.project(traces, budget=budget - around_json, as_json=as_json)
         lines = projection.lines
         if projection.runs_left_out:
             say(f"The last {counted(projection.runs_left_out, 'run')} did not fit the budget.")
+    batches = takewhile(lambda _: is_anyone_reading(), in_batches(lines, _LINES_A_WRITE))
     if not as_json:
-        for some in in_batches(lines, 4096):
+        for some in batches:
             show("\n".join(some))
         return
-    for number, some in enumerate(in_batches(lines, 4096)):
+    for number, some in enumerate(batches):
         click.echo(("," if number else '{"lines":[') + ",".join(some), nl=False)
     show("]}")
 
@@ -119,7 +129,7 @@ def project(paths: tuple[str, ...], budget: int | None, as_json: bool, **given: 
 @click.argument("source_id")
 @_paths
 @_reading
-def get(source_id: str, paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
+def get(source_id: str, paths: tuple[str, ...] | None, as_json: bool, **given: Any) -> None:
     """Print the whole item behind a source id, such as run-17/42. It is always JSON."""
     print_json(rsi.get(_read(paths, given), source_id))
 
@@ -128,7 +138,7 @@ def get(source_id: str, paths: tuple[str, ...], as_json: bool, **given: Any) -> 
 @_paths
 @_renames
 @_reading
-def scores(paths: tuple[str, ...], renames: dict[str, str], as_json: bool, **given: Any) -> None:
+def scores(paths: tuple[str, ...] | None, renames: dict[str, str], as_json: bool, **given: Any) -> None:
     """Show each metric against its target, by component version and by model."""
     result = rsi.scores(_read(paths, given), renames=renames)
     if as_json:
@@ -162,7 +172,7 @@ def scores(paths: tuple[str, ...], renames: dict[str, str], as_json: bool, **giv
 @_renames
 @_reading
 def propose(
-    paths: tuple[str, ...],
+    paths: tuple[str, ...] | None,
     form: str,
     author: str | None,
     budget: int,
@@ -171,16 +181,23 @@ def propose(
     **given: Any,
 ) -> None:
     """Write an improvement spec. Exits 3 if the evidence is too thin, and 1 if --with writes an unsound one."""
-    notes: list[str] = []
-    if author:
+    if author is None:
+        from skillspec_otel.rsi.diagnosis import diagnose  # scipy is slow to import, and may be missing
+
+        observed = observe_all(_read(paths, given), renames)
+        _say_all(observed.notes)
+        spec = diagnose(observed.runs)
+    else:
+        from skillspec_otel.rsi.author import ask_author, projection_for_author
+
         traces = list(_masked(_read(paths, given)))
-        spec = rsi.propose_with(author, traces, budget=budget, notes=notes)
+        projection = projection_for_author(traces, budget)
+        if projection.runs_left_out:
+            say(f"The last {counted(projection.runs_left_out, 'run')} did not fit --budget, and will not be shown.")
+        spec = ask_author(author, projection)
         if findings := rsi.check_spec(spec, traces, renames=renames):
             say("The spec that it wrote is refused.")
             _report_findings(findings, as_json)
-    else:
-        spec = rsi.propose(_read(paths, given), renames=renames, notes=notes)
-    _say_all(notes)
     if as_json:
         print_json(spec)
     else:

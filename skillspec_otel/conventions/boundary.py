@@ -20,7 +20,7 @@ _MAX_BYTES = 2**20
 _NEVER_LABELED = (EVALUATION, "turn", "run")
 
 
-class Component(Struct, frozen=True):
+class ComponentRule(Struct, frozen=True):
     kind: str
     subject: str
     scope: str
@@ -29,13 +29,13 @@ class Component(Struct, frozen=True):
 
 class Boundary(Struct, frozen=True, eq=False):
     id: str | None = None
-    components: tuple[Component, ...] = ()
+    components: tuple[ComponentRule, ...] = ()
     kinds: dict[str, str] = {}
     """Patterns of other instrumentation's span names, and the kind of item that each stands for."""
     evaluations: dict[str, Fields] = {}
     """Target and weight by metric name, for scores that come without."""
 
-    def component(self, kind: str, subject: str) -> Component | None:
+    def component(self, kind: str, subject: str) -> ComponentRule | None:
         return _first_match(self, kind, subject)
 
     def kind_of(self, span_name: str) -> str | None:
@@ -50,7 +50,7 @@ class Boundary(Struct, frozen=True, eq=False):
 
 
 @lru_cache(maxsize=4096)
-def _first_match(boundary: Boundary, kind: str, subject: str) -> Component | None:
+def _first_match(boundary: Boundary, kind: str, subject: str) -> ComponentRule | None:
     matches = (c for c in boundary.components if fnmatchcase(kind, c.kind) and fnmatchcase(subject, c.subject))
     return None if kind in _NEVER_LABELED else next(matches, None)
 
@@ -93,7 +93,7 @@ class _Parser:
             {name: self._goal(name, goal) for name, goal, _ in self._members(fields.get("evaluations"))},
         )
 
-    def _component(self, node: yaml.Node) -> Component:
+    def _component(self, node: yaml.Node) -> ComponentRule:
         fields = self._fields(node, required=("kind", "scope"), optional=("subject", "version"))
         kind, scope = self._text(fields["kind"]), self._text(fields["scope"])
         if scope not in ("in", "out"):
@@ -101,7 +101,7 @@ class _Parser:
         if kind in _NEVER_LABELED:
             raise self._error(fields["kind"], f"an item of kind {kind} takes no label", "Remove this component")
         subject = self._text(fields["subject"]) if "subject" in fields else "*"
-        return Component(kind, subject, scope, self._version(fields["version"]) if "version" in fields else None)
+        return ComponentRule(kind, subject, scope, self._version(fields["version"]) if "version" in fields else None)
 
     def _version(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.MappingNode):

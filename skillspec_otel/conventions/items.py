@@ -12,16 +12,13 @@ from contextlib import suppress
 from math import isfinite
 from typing import Any
 
-from msgspec import Struct
-
 from skillspec_otel.conventions.boundary import Boundary, content_version
-from skillspec_otel.conventions.declared import APPLIED_AFTERWARDS
 from skillspec_otel.model.records import Fields
-from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
+from skillspec_otel.model.scores import EVALUATION, SCORE
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, format_time
 from skillspec_otel.wire import keys
-from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.masking import Masker
 
 AGENT = "agent"
 """A mixed parent, which gets no item."""
@@ -88,7 +85,7 @@ def kind_of(name: str, attributes: Attributes, boundary: Boundary) -> str | None
     return kind or (_CASE if _first(attributes, _SUBJECTS[_CASE]) else None)
 
 
-def native_items(span: Span, boundary: Boundary, masker: Masker) -> list[Fields]:
+def items_by_convention(span: Span, boundary: Boundary, masker: Masker) -> list[Fields]:
     """The span's own item, if any, then its prompt and scores. Its own has no `parent_id`: the caller knows that."""
     attributes, items = span.attributes, []
     kind = kind_of(span.name, attributes, boundary)
@@ -164,24 +161,3 @@ def _scores(span: Span) -> Iterator[tuple[str, float]]:
         with suppress(TypeError, ValueError):
             if name and isfinite(number := float(value)):  # type: ignore[arg-type]
                 yield str(name), number
-
-
-class Afterwards(Struct):
-    """The labeller of `import --boundary`: the same mapping, on stored spans. It changes no label that is there."""
-
-    boundary: Boundary
-
-    def __call__(self, span: Span, header: Fields, declared: list[Fields]) -> tuple[Fields, list[Fields]]:
-        applied = {APPLIED_AFTERWARDS: self.boundary.id}
-        derived = [item | applied for item in native_items(span, self.boundary, Masker(Policy()))]
-        items = [self._labeled(item, applied) for item in declared]
-        if any(key.startswith(keys.RSI_PREFIX) for key in span.attributes) and declared:
-            if derived and derived[0]["item_id"] == span.span_id and keys.KIND not in span.attributes:
-                items[0] = derived[0] | declared[0] | {"kind": derived[0]["kind"]}  # it declared only a label, say
-        else:
-            items = derived + items
-        return header | applied if items != declared else header, items
-
-    def _labeled(self, item: Fields, applied: Fields) -> Fields:
-        component = self.boundary.component(item["kind"], item.get("subject", {}).get("id", ""))
-        return item | {SCOPE: component.scope} | applied if component and SCOPE not in item else item

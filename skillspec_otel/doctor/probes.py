@@ -1,75 +1,34 @@
-"""`doctor`: what is configured, and what a path through a backend does to a run."""
+"""`doctor`'s probes: small runs that each test one thing, and what comes back of them."""
 
 from __future__ import annotations
 
 import os
-import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Literal
 
 import msgspec
 
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings, Target, resource_settings
-from skillspec_otel.export.exporter import resource_to_send
-from skillspec_otel.ingest.read import Source, gathered, runs_of
+from skillspec_otel.doctor.local import Check
+from skillspec_otel.ingest.read import read_source
 from skillspec_otel.ingest.selection import PROBE_PREFIX, Selection
+from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import RejectedError
 from skillspec_otel.model.records import LEDGER, Fields
-from skillspec_otel.model.run import Ending, Marks, Run
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.seal import FileEnds, Marks
 from skillspec_otel.model.spans import Span
-from skillspec_otel.runs.skillspec import INSTALL, find_skillspec
+from skillspec_otel.runs import trust
 from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import Policy
-from skillspec_otel.wire.tree import Tree
+from skillspec_otel.wire.masking import Policy, resource_to_send
+from skillspec_otel.wire.tree import SpanTree
 
 _SMALL_PROBES = 20
 _DAY_NS = 86_400 * 10**9
-
-
-class Check(msgspec.Struct):
-    name: str
-    status: Literal["ok", "warning", "failed"]
-    found: str
-    mend: str = ""
-
-
-def configuration(settings: SendSettings) -> dict[str, str]:
-    target = settings.target
-    resource = resource_to_send(resource_settings(os.environ), Policy())
-    shown = {
-        "endpoint": target.shown,
-        "protocol": settings.protocol,
-        "compression": settings.compression,
-        "timeout": f"{target.timeout_s:g} s",
-        "headers": ", ".join(f"{name}=[MASKED]" for name, _ in target.headers),
-        "CA": target.ca_file,
-        "client certificate": target.client_certificate_file,
-        "resource": ", ".join(f"{key}={value}" for key, value in resource.items()),
-    }
-    return {name: value for name, value in shown.items() if value}
-
-
-def local_checks() -> list[Check]:
-    if program := find_skillspec():
-        version = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace", check=False)
-        checks = [Check("aligner", "ok", f"{version.stdout.strip()} at {program}")]
-    else:
-        checks = [
-            Check("aligner", "warning", "skillspec was not found; only `align` and `run.decide` need it", INSTALL)
-        ]
-    for name, value in sorted(os.environ.items()):
-        least = keys.MAX_STRING_BYTES if "LENGTH" in name else keys.MAX_EVENTS
-        is_limit = name.startswith(("OTEL_ATTRIBUTE", "OTEL_SPAN_ATTRIBUTE", "OTEL_SPAN_EVENT", "OTEL_EVENT"))
-        if is_limit and name.endswith("_LIMIT") and value.isdigit() and int(value) < least:
-            found = f"{name}={value} cuts what a Recorder sends through the host's tracer"
-            checks.append(Check("SDK limits", "warning", found, f"Raise it to {least}"))
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
-        checks.append(Check("SDK", "warning", "OTEL_SDK_DISABLED is set, so a Recorder sends nothing", "Unset it"))
-    return checks
 
 
 def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers: Workers) -> list[Check]:
@@ -97,15 +56,13 @@ def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers
     source = Source(backend=backend, selection=Selection(run_ids=tuple(names)), wait_s=wait_s)
     counts: list[int] = []
 
-    def has_all_arrived(runs: list[Run]) -> bool:
-        counts.append(len(runs))
+    def has_all_arrived(runs: Iterator[RecordedRun]) -> bool:
+        counts.append(len(list(runs)))
         return counts[-3:] == [len(names)] * 3  # thrice, since a run may arrive in parts
 
-    with gathered(source, workers, has_all_arrived) as spool:
-        arrived = [run for bundle in spool.bundles() for run in runs_of(bundle, source.selection)]
-        seen = spool.seen
-    back = {names[run.run_id]: run for run in arrived if run.run_id in names}
-    if not seen:
+    with read_source(source, workers, is_ready=has_all_arrived) as reading:
+        back = {names[run.run_id]: run for run in reading.runs()}
+    if not reading.spans_seen:
         mend = (
             "Check that both addresses are of one backend and tenant, and that no sampler or filter drops these spans"
         )
@@ -116,14 +73,15 @@ def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers
 def _spans(run_id: str, rows: list[Fields], time_ns: int, *, span_events: bool = True) -> list[Span]:
     encoder = Encoder(run_id, Policy(), time_ns=time_ns, span_events=span_events)
     resource = resource_to_send(resource_settings(os.environ), Policy())
-    tree, ending = Tree(encoder, resource), Ending({LEDGER: "\n"})
-    records = [b"\n" * (index > 0) + msgspec.json.encode(row) for index, row in enumerate(rows)]
-    return [*tree.arrange(encoder.encode({LEDGER: records}, ending)), tree.seal(encoder.seal(ending, Marks()))]
+    tree, ends = SpanTree(encoder, resource), FileEnds({LEDGER: "\n"})
+    first, *others = map(msgspec.json.encode, rows)
+    spans = tree.arrange(encoder.encode({LEDGER: [first, *(b"\n" + row for row in others)]}, ends))
+    return [*spans, tree.seal(encoder.seal(ends, Marks(), closed=True))]
 
 
-def _diagnose(back: dict[str, Run]) -> list[Check]:
+def _diagnose(back: dict[str, RecordedRun]) -> list[Check]:
     def is_whole(name: str) -> bool:
-        return name in back and back[name].status == "complete"
+        return name in back and trust.is_whole(back[name])
 
     def check(name: str, probes: list[str], fine: str, fault: str, mend: str) -> Check:
         if not any(probe in back for probe in probes):
@@ -175,13 +133,13 @@ def _diagnose(back: dict[str, Run]) -> list[Check]:
                 "Allow 128 attributes and 256 KiB a span",
             )
         )
-    if is_whole("old") or count < len(small):
-        return checks + [Check("old spans", "ok", "a run dated 8 days ago arrives")] * is_whole("old")
-    return [
-        *checks,
-        Check("old spans", "warning", "a run dated 8 days ago does not come back", "Export old runs with --restamp"),
-    ]
+    if is_whole("old"):
+        checks.append(Check("old spans", "ok", "a run dated 8 days ago arrives"))
+    elif count == len(small):  # otherwise it may only have been sampled out
+        mend = "Export old runs with --restamp"
+        checks.append(Check("old spans", "warning", "a run dated 8 days ago does not come back", mend))
+    return checks
 
 
-def _row(run: Run) -> Fields:
-    return next(iter(run.fields(LEDGER)), {})
+def _row(run: RecordedRun) -> Fields:
+    return next(run.fields(LEDGER), {})

@@ -2,64 +2,83 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import IO, Protocol
+from contextlib import closing, contextmanager
+from typing import IO, Generic, Protocol, TypeVar
 
 from skillspec_otel.backends.retry import PATIENCE_S
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings
 from skillspec_otel.formats import otlp_json_writer
 from skillspec_otel.formats.common import requests
-from skillspec_otel.model.errors import BackendError, file_errors
+from skillspec_otel.model.errors import BackendError, RejectedError, file_errors
 from skillspec_otel.model.spans import Span
+from skillspec_otel.system.files import read_at
+from skillspec_otel.system.output import STANDARD_OUTPUT, is_stream, replacing
+
+Destination = str | SendSettings
+"""A file, `-` for standard output, or a backend."""
+Owner = TypeVar("Owner")
 
 _RECORDS_A_REQUEST = 2500  # about 1 MB of JSON
-_LINE_START = b'{"resourceSpans":'
+_ATTRIBUTES_A_RECORD = 4
+_LONGEST_LINE_BYTES = 2**22
+_LINE_START, _LINE_END = b'{"resourceSpans":', b"]}]}]}"
+
+
+def name_of(to: Destination) -> str:
+    if isinstance(to, str):
+        return STANDARD_OUTPUT if to == "-" else to
+    return to.target.shown
 
 
 class Sink(Protocol):
-    def send(self, spans: list[Span]) -> None: ...
+    def send(self, spans: list[Span]) -> None:
+        """Raises BackendError or, for a file, OSError."""
 
 
-class Outbox:
+class Outbox(Generic[Owner]):
     """Gathers spans into requests, and remembers whose spans a failed one held."""
 
     def __init__(self, sink: Sink) -> None:
-        self.failures: dict[int, BackendError] = {}
+        self.failures: dict[Owner, BackendError] = {}
+        self.outage: BackendError | None = None
+        """Once the backend is down, nothing more is tried."""
         self._sink = sink
         self._spans: list[Span] = []
-        self._owners: set[int] = set()
-        self._weight = 0
+        self._owners: dict[Owner, None] = {}
+        self._records = 0
 
-    def add(self, owner: int, spans: Iterable[Span]) -> None:
+    def add(self, owner: Owner, spans: Iterable[Span]) -> None:
         for span in spans:
             self._spans.append(span)
-            self._owners.add(owner)
-            self._weight += len(span.events) + len(span.attributes) // 4
-            if self._weight >= _RECORDS_A_REQUEST:
+            self._owners[owner] = None
+            self._records += len(span.events) + len(span.attributes) // _ATTRIBUTES_A_RECORD
+            if self._records >= _RECORDS_A_REQUEST:
                 self.flush()
 
     def flush(self) -> None:
-        spans, owners, self._spans, self._owners, self._weight = self._spans, self._owners, [], set(), 0
-        try:
-            if spans:
+        spans, owners = self._spans, self._owners
+        self._spans, self._owners, self._records = [], {}, 0
+        failure = self.outage
+        if spans and not failure:
+            try:
                 self._sink.send(spans)
-        except BackendError as error:
-            self.failures |= dict.fromkeys(owners, error)
+            except RejectedError as error:
+                failure = error
+            except BackendError as error:
+                failure = self.outage = error
+        if failure:
+            self.failures |= dict.fromkeys(owners, failure)
 
 
 class LineSink:
-    def __init__(self, file: IO[bytes], name: str) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._name = name
 
     def send(self, spans: list[Span]) -> None:
-        with file_errors(self._name, "write"):
-            self._file.writelines(line for _, line in requests(spans, otlp_json_writer.encode))
-            self._file.flush()
+        self._file.writelines(line for _, line in requests(spans, otlp_json_writer.encode))
+        self._file.flush()
 
 
 class AppendingSink:
@@ -69,50 +88,27 @@ class AppendingSink:
         self._path = path
 
     def send(self, spans: list[Span]) -> None:
-        with file_errors(self._path, "write"), open(self._path, "ab+") as file:
+        with open(self._path, "ab+") as file:
             size = file.tell()
-            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                last_line = os.pread(file.fileno(), 2**22, max(size - 2**22, 0)).rpartition(b"\n")[2]
-                if last_line.startswith(_LINE_START[: len(last_line)]) and not last_line.endswith(b"]}]}]}"):
+            if size and read_at(file, size - 1, 1) != b"\n":
+                end = read_at(file, max(size - _LONGEST_LINE_BYTES, 0), _LONGEST_LINE_BYTES)
+                last_line = end.rpartition(b"\n")[2]
+                if last_line.startswith(_LINE_START[: len(last_line)]) and not last_line.endswith(_LINE_END):
                     file.truncate(size - len(last_line))  # never acknowledged, so it is sent again
                 else:
                     file.write(b"\n")
-            LineSink(file, self._path).send(spans)
-
-
-def is_stream(path: str) -> bool:
-    return path == "-" or (os.path.exists(path) and not os.path.isfile(path)) or path.startswith("/dev/")
+            LineSink(file).send(spans)
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole, and only if anything was written."""
-    with file_errors("standard output" if path == "-" else path, "write"):
-        if is_stream(path):
-            with open(sys.stdout.fileno() if path == "-" else path, "ab", closefd=path != "-") as stream:
-                yield stream
-            return
-        folder, name = os.path.split(path := os.path.realpath(path))
-        os.makedirs(folder, exist_ok=True)
-        temporary = os.path.join(folder, f".{name[:100]}.{os.getpid()}.tmp")
-        try:
-            with open(temporary, "wb") as file:
-                yield file
-            if os.path.getsize(temporary):
-                os.replace(temporary, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(temporary)
-
-
-@contextmanager
-def open_growing(to: str | SendSettings, patience_s: float = PATIENCE_S) -> Iterator[Sink]:
-    """A destination that keeps what it already holds."""
+def open_growing(to: Destination, patience_s: float = PATIENCE_S) -> Iterator[Sink]:
+    """A destination that keeps what it already holds. A failure to write leaves the block as an InputError."""
     if not isinstance(to, str):
         with closing(open_sender(to, patience_s)) as sender:
             yield sender
     elif is_stream(to):
         with replacing(to) as stream:
-            yield LineSink(stream, to)
+            yield LineSink(stream)
     else:
-        yield AppendingSink(to)
+        with file_errors(to, "write"):
+            yield AppendingSink(to)

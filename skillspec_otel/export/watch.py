@@ -1,4 +1,4 @@
-"""Tells which runs under some folders may have changed."""
+"""Tells which run directories and RSI files under some folders may have changed."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import watchfiles
 
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.records import DECISION, RSI
 from skillspec_otel.runs.files import list_folder
-from skillspec_otel.runs.find import Location, find_runs, is_run
-from skillspec_otel.runs.names import RUN_SIGNS, STAGING
+from skillspec_otel.runs.find import NEVER_SEARCHED, Found, found_file, run_in, walk
+from skillspec_otel.runs.names import FILES, RUN_FILES, is_runs_own
 
 _TICK_MS = 200
 _RESCAN_S = 120  # notifications can be lost, and some file systems send none
 
 
-def changed_runs(
+def changed_paths(
     folders: Sequence[str], stop: threading.Event, tell: Callable[[InputError | str], None]
 ) -> Iterator[set[str]]:
     """Yields five times a second, changes or none, until `stop` is set. A folder need not exist yet."""
@@ -28,13 +29,12 @@ def changed_runs(
     folders = [os.path.realpath(folder) for folder in folders]
     force_polling, told = None, set()
 
-    def scan(paths: Sequence[str]) -> set[str]:
-        found = list(find_runs(paths))
-        for error in found:
-            if isinstance(error, InputError) and str(error) not in told and os.path.lexists(error.place):
+    def paths_of(found: Found) -> set[str]:
+        for error in found.errors:
+            if str(error) not in told and os.path.lexists(error.place):
                 told.add(str(error))
                 tell(error)
-        return {os.path.dirname(at.path) if at.ranges else at.path for at in found if isinstance(at, Location)}
+        return {_watched_path(each.path) for each in found.inputs if each.kind != "other"}
 
     while not stop.is_set():
         present, rescan_at = _identities(folders), 0.0
@@ -59,8 +59,9 @@ def changed_runs(
                 # The first scan comes after the watch has begun, so nothing falls between the two.
                 if time.monotonic() >= rescan_at:
                     rescan_at = time.monotonic() + _RESCAN_S
-                    yield scan(list(present))
-                yield _runs_at({path for _, path in changes if STAGING not in path}, scan)
+                    yield paths_of(_walk_all(present))
+                changed = {path for _, path in changes if _is_searched(path, present)}
+                yield paths_of(_found_at(changed)) | {path for path in changed if not os.path.lexists(path)}
         except FileNotFoundError:
             continue
         except (OSError, RuntimeError) as error:
@@ -68,7 +69,7 @@ def changed_runs(
                 raise InputError(", ".join(folders), f"it cannot be watched ({error})", "Check the folder") from None
             tell(f"The folders cannot be watched ({error}), so they are polled. Raise fs.inotify.max_user_watches.")
             force_polling = True
-    yield scan(list(_identities(folders)))
+    yield paths_of(_walk_all(_identities(folders)))
 
 
 def _identities(folders: Sequence[str]) -> dict[str, int]:
@@ -79,14 +80,47 @@ def _identities(folders: Sequence[str]) -> dict[str, int]:
     return present
 
 
-def _runs_at(paths: set[str], scan: Callable[[Sequence[str]], set[str]]) -> set[str]:
-    """The runs that hold these paths, and those inside any that is a new folder."""
-    runs = set()
-    parents = {os.path.dirname(path) for path in paths}
-    for folder in {os.path.dirname(p) if os.path.basename(p) == "events" else p for p in parents}:
+def _walk_all(folders: Iterable[str]) -> Found:
+    found = Found()
+    for folder in folders:
+        found.add(walk(folder))
+    return found
+
+
+def _watched_path(path: str) -> str:
+    """A folder's own `rsi.jsonl` is watched as that folder, since more of a run's files may join it."""
+    folder, name = os.path.split(path)
+    return folder if name == FILES[RSI] else path
+
+
+def _is_searched(path: str, folders: Iterable[str]) -> bool:
+    """Whether a walk of one of the folders would come to this path."""
+    below = (path[len(folder) :] for folder in folders if path.startswith(folder))
+    return any(NEVER_SEARCHED.isdisjoint(rest.split(os.sep)) for rest in below)
+
+
+def _found_at(paths: set[str]) -> Found:
+    """The runs that hold these paths, and whatever a walk would find at the others."""
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        folder = os.path.dirname(path)
+        is_event = os.path.basename(folder) == FILES[DECISION]
+        by_folder.setdefault(os.path.dirname(folder) if is_event else folder, []).append(path)
+    found = Found()
+    for folder, changed in by_folder.items():
+        run = None
         with suppress(OSError):
-            if any(os.path.lexists(f"{folder}/{name}") for name in RUN_SIGNS) and is_run(list_folder(folder)):
-                runs.add(folder)
-    elsewhere = [path for path in paths if os.path.dirname(path) not in runs]
-    gone = {path for path in elsewhere if not os.path.lexists(path)}
-    return runs | gone | scan([path for path in elsewhere if os.path.isdir(path) and not os.path.islink(path)])
+            # Listing a folder of 10,000 runs for each new one would be slow.
+            if any(os.path.lexists(os.path.join(folder, name)) for name in RUN_FILES):
+                run = run_in(folder, list_folder(folder))
+        if run:
+            found.inputs.append(run)
+        for path in changed:
+            is_own = run is not None and is_runs_own(os.path.relpath(path, folder).split(os.sep)[0])
+            if is_own or os.path.islink(path):
+                continue
+            if os.path.isdir(path):
+                found.add(walk(path))
+            elif os.path.isfile(path):
+                found.add(found_file(path))
+    return found

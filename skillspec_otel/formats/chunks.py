@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Generator, Iterator
+from typing import IO, Literal
 
 from msgspec import Struct
 
-from skillspec_otel.formats.large_json import MAX_VALUE_BYTES, Parts, Splitter, too_large
+from skillspec_otel.formats.large_json import MAX_VALUE_BYTES, Splitter, too_large
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.system.files import FilePart, read_at, read_parts, read_start
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+FRAME_HEADER_BYTES = 4
+"""The Collector's file exporter puts each message's length before it."""
 CHUNK_BYTES = 2**21
 _USUAL_PACKING = 16
+_LONGEST_FIELD_HEADER_BYTES = 11
 _LONGEST_WHOLE_DOCUMENT = 2**22
 _LONGEST_BROKEN_TEXT = 2**24
 
@@ -30,25 +34,24 @@ class Chunk(Struct):
     """The file as the user knows it."""
     path: str
     framing: Framing
-    parts: Parts
+    parts: list[FilePart]
     """Ranges of the file, and the brackets that make a document of them."""
     is_last: bool = False
-    is_guess: bool = False
-    """The file was found in a folder, so it need not hold spans at all."""
 
     def load(self) -> bytes:
-        with open(self.path, "rb", buffering=0) as file:
-            read = (os.pread(file.fileno(), p[1] - p[0], p[0]) if isinstance(p, tuple) else p for p in self.parts)
-            return b"".join(read)
+        return b"".join(read_parts(self.path, self.parts))
 
     @property
     def offset(self) -> int:
-        return max((part for part in self.parts if isinstance(part, tuple)), key=lambda part: part[1] - part[0])[0]
+        """Where its spans begin in the file. They are the longest range; the others are what surrounds them."""
+        ranges = [part for part in self.parts if isinstance(part, tuple)]
+        return max(ranges, key=lambda part: part[1] - part[0])[0]
 
 
-def framing_of(start: bytes) -> Framing:
-    if start[:1] < b"\x08" and start[4:].startswith((b"{", b"\n", ZSTD_MAGIC)):
-        return "frames"  # the Collector's file exporter: a 4-byte length before each message
+def framing_of(path: str) -> Framing:
+    start = read_start(path, 4096)
+    if start[:1] < b"\x08" and start[FRAME_HEADER_BYTES:].startswith((b"{", b"\n", ZSTD_MAGIC)):
+        return "frames"
     # Protobuf starts with the byte of a newline.
     return "protobuf" if start.startswith(b"\n") and _CONTROL_BYTE.search(start) else "json"
 
@@ -63,61 +66,71 @@ def document_starts(text: bytes) -> Iterator[int]:
             yield at
 
 
-def cut(name: str, path: str, *, is_guess: bool = False) -> Iterator[Chunk]:
+def cut(name: str, path: str) -> Iterator[Chunk]:
+    """Raises InputError or OSError, after the chunks that come before the fault."""
+    framing = framing_of(path)
     with open(path, "rb", buffering=0) as file:
-        descriptor = file.fileno()
-        size = os.fstat(descriptor).st_size
-        framing = framing_of(os.pread(descriptor, 4096, 0))
-        start = 0
+        size, start = os.fstat(file.fileno()).st_size, 0
         while start < size:
-            if size - start <= CHUNK_BYTES and framing == "json":
-                end: int | None = size
-            elif framing == "json":
-                end = _end_of_documents(descriptor, start, size)
+            if framing == "json":
+                end = _end_of_documents(file, start, size)
             else:
-                end = _end_of_messages(name, descriptor, start, size, framing)
+                end = _end_of_messages(name, file, start, size, framing)
             if end is None:
-                splitter = Splitter(name, descriptor)
-                try:
-                    yield from (
-                        Chunk(name, path, framing, parts, False, is_guess) for parts in splitter.documents(start)
-                    )
-                except InputError:
-                    # Broken text that is not too long goes to the reader, which saves the lines around it.
-                    if not (end := _end_of_broken_text(descriptor, start, size)):
-                        raise
-                else:
-                    start = splitter.end
-                    continue
-            yield Chunk(name, path, framing, [(start, end)], end == size, is_guess)
-            start = end
+                start = yield from _cut_large_document(name, path, file, start, size)
+            else:
+                yield Chunk(name, path, framing, [(start, end)], is_last=end == size)
+                start = end
 
 
-def _end_of_broken_text(descriptor: int, start: int, size: int) -> int | None:
-    text = os.pread(descriptor, _LONGEST_BROKEN_TEXT, start)
-    length = len(text) if start + len(text) == size else text.rfind(b"\n{") + 1
-    return start + length if length else None
+def _cut_large_document(name: str, path: str, file: IO[bytes], start: int, size: int) -> Generator[Chunk, None, int]:
+    """Returns where the next document starts."""
+    splitter = Splitter(name, file)
+    try:
+        for parts in splitter.documents(start):
+            yield Chunk(name, path, "json", parts)
+    except InputError:
+        # Broken text that is not too long goes to the reader, which saves the lines around it.
+        text = read_at(file, start, _LONGEST_BROKEN_TEXT)
+        end = size if start + len(text) == size else start + text.rfind(b"\n{") + 1
+        if end == start:
+            raise
+        yield Chunk(name, path, "json", [(start, end)], is_last=end == size)
+        return end
+    return splitter.position
 
 
-def _end_of_documents(descriptor: int, start: int, size: int) -> int | None:
+def _end_of_documents(file: IO[bytes], start: int, size: int) -> int | None:
     """Where to end a chunk, or None if the next document alone is too large for one."""
+    if size - start <= CHUNK_BYTES:
+        return size
+    # Look a little way past half a chunk, then further, and last from the very start.
     for skip, length in (CHUNK_BYTES // 2, 2**19), (CHUNK_BYTES // 2, CHUNK_BYTES), (0, _LONGEST_WHOLE_DOCUMENT):
-        if found := next(document_starts(os.pread(descriptor, length, start + skip)), None):
+        if found := next(document_starts(read_at(file, start + skip, length)), None):
             return start + skip + found
     return size if size - start <= _LONGEST_WHOLE_DOCUMENT else None
 
 
-def _end_of_messages(name: str, descriptor: int, start: int, size: int, framing: Framing) -> int:
-    end, weight = start, 0
-    while end < size and weight < CHUNK_BYTES // 2:
-        head = os.pread(descriptor, 11, end)
-        if framing == "frames":
-            length = 4 + int.from_bytes(head[:4])
-        else:  # a tag, then a length in 7-bit digits
-            digits = head[1 : 2 + next((index for index, byte in enumerate(head[1:]) if byte < 0x80), 0)]
-            length = 1 + len(digits) + sum((byte & 0x7F) << 7 * index for index, byte in enumerate(digits))
+def _end_of_messages(name: str, file: IO[bytes], start: int, size: int, framing: Framing) -> int:
+    end, unpacked_bytes = start, 0
+    while end < size and unpacked_bytes < CHUNK_BYTES // 2:
+        head = read_at(file, end, _LONGEST_FIELD_HEADER_BYTES)
+        is_frame = framing == "frames"
+        length = FRAME_HEADER_BYTES + int.from_bytes(head[:FRAME_HEADER_BYTES]) if is_frame else _field_length(head)
         if length > MAX_VALUE_BYTES:
             raise too_large(name, end)
         end += length
-        weight += length * (_USUAL_PACKING if head[4:8] == ZSTD_MAGIC else 1)
+        is_packed = head[FRAME_HEADER_BYTES:].startswith(ZSTD_MAGIC)
+        unpacked_bytes += length * _USUAL_PACKING if is_packed else length
     return min(end, size)
+
+
+def _field_length(head: bytes) -> int:
+    """Of a whole protobuf field: a tag, the content's length in 7-bit digits, and the content."""
+    content_bytes = digits = 0
+    for byte in head[1:]:
+        content_bytes |= (byte & 0x7F) << 7 * digits
+        digits += 1
+        if byte < 0x80:
+            break
+    return 1 + digits + content_bytes

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from msgspec import Raw, Struct, field, json
 
-from skillspec_otel.formats.common import Wanted, hex_id, read_rows
+from skillspec_otel.formats.common import SpanFilter, hex_id, read_rows
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 from skillspec_otel.model.times import parse_time
 
@@ -29,19 +29,18 @@ class _Row(Struct, rename="pascal"):
 
 
 class _Result(Struct):
-    data: list[Raw]
+    data: Raw
 
 
 _decode_row = json.Decoder(_Row, strict=False).decode
 
 
-def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
-    read_rows(document, wanted, batch, _span)
+def read(document: bytes, wanted: SpanFilter) -> Batch:
+    return read_rows(document, wanted, _span)
 
 
-def read_result(document: bytes, wanted: Wanted, batch: Batch) -> None:
-    for row in json.decode(document, type=_Result).data:
-        read(bytes(row), wanted, batch)
+def read_result(document: bytes, wanted: SpanFilter) -> Batch:
+    return read(bytes(json.decode(document, type=_Result).data), wanted)
 
 
 def _dotted(attributes: Attributes, prefix: str = "") -> Attributes:

@@ -6,13 +6,16 @@ import binascii
 import re
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from skillspec_otel.model.spans import MAX_REQUEST_BYTES, Attributes, Batch, Span
 
-Wanted = Callable[[bytes], object]
+S = TypeVar("S")
+"""A span: ours, or the SDK's."""
+
+SpanFilter = Callable[[bytes], object]
 """Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
 
 _MOST_REMEMBERED = 8192
@@ -31,7 +34,7 @@ def hex_id(value: Any, digits: int) -> str:
         return ""
 
 
-def only_wanted(spans: list[msgspec.Raw], wanted: Wanted) -> list[bytes]:
+def only_wanted(spans: list[msgspec.Raw], wanted: SpanFilter) -> list[bytes]:
     """Looks at a handful at a time, since wanted spans are either few or all."""
     handfuls = (spans[start : start + 16] for start in range(0, len(spans), 16))
     return [text for some in handfuls if wanted(b"".join(some)) for text in map(bytes, some) if wanted(text)]
@@ -46,19 +49,17 @@ def rows_of(document: bytes) -> Iterator[bytes]:
         yield document
 
 
-def read_rows(document: bytes, wanted: Wanted, batch: Batch, convert: Callable[[bytes], Span]) -> None:
+def read_rows(document: bytes, wanted: SpanFilter, convert: Callable[[bytes], Span]) -> Batch:
     """Read a dialect in which each JSON object is one span."""
-    for row in rows_of(document):
-        batch.seen += 1
-        if wanted(row):
-            batch.spans.append(convert(row))
+    rows = list(rows_of(document))
+    return Batch([convert(row) for row in rows if wanted(row)], seen=len(rows))
 
 
 def by_resource(spans: list[Span]) -> Iterator[tuple[Attributes, Iterator[Span]]]:
     return groupby(spans, key=lambda span: span.resource)
 
 
-def requests(spans: list[Span], encode: Callable[[list[Span]], bytes]) -> Iterator[tuple[list[Span], bytes]]:
+def requests(spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tuple[list[S], bytes]]:
     """The spans in as few requests of at most 3 MiB as halving finds."""
     body = encode(spans)
     if len(body) <= MAX_REQUEST_BYTES or len(spans) == 1:
@@ -68,12 +69,16 @@ def requests(spans: list[Span], encode: Callable[[list[Span]], bytes]) -> Iterat
             yield from requests(half, encode)
 
 
-def halves(spans: list[Span]) -> tuple[list[Span], list[Span]]:
+def halves(spans: list[S]) -> tuple[list[S], list[S]]:
     return spans[: len(spans) // 2], spans[len(spans) // 2 :]
 
 
 class Encodings(dict[tuple[str, Any], bytes]):
-    """Attributes as they are written, remembered, since most recur: an event's name, a position, a millisecond."""
+    """Attributes as they are written, remembered, since most recur: an event's name, a position, a millisecond.
+
+    To a dict, 1, 1.0 and True are one key, and telling them apart would slow every export. So each attribute that we
+    send has one type, which a test checks, and the spans of other code never come here.
+    """
 
     def __init__(self, encode: Callable[[str, Any], bytes]) -> None:
         self._encode = encode

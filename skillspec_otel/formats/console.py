@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct, json
 
-from skillspec_otel.formats.common import Wanted, hex_id, read_rows
+from skillspec_otel.formats.common import SpanFilter, hex_id, read_rows
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 from skillspec_otel.model.times import parse_time
 
@@ -34,8 +34,8 @@ class _Span(Struct):
 _decode = json.Decoder(_Span).decode
 
 
-def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
-    read_rows(document, wanted, batch, _span)
+def read(document: bytes, wanted: SpanFilter) -> Batch:
+    return read_rows(document, wanted, _span)
 
 
 def _span(text: bytes) -> Span:

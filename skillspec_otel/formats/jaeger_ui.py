@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field, json
 
-from skillspec_otel.formats.common import Wanted, hex_id, only_wanted
+from skillspec_otel.formats.common import SpanFilter, hex_id, only_wanted
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 
@@ -55,13 +55,15 @@ _decode_document = json.Decoder(_Trace | list[_Trace]).decode
 _decode_span = json.Decoder(_Span, strict=False).decode
 
 
-def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
+def read(document: bytes, wanted: SpanFilter) -> Batch:
+    batch = Batch()
     decoded = _decode_document(document)
     for envelope in decoded if isinstance(decoded, list) else [decoded]:
         for trace in envelope.data or [envelope]:
             resources = {name: _resource(process) for name, process in (trace.processes or {}).items()}
             batch.seen += len(trace.spans or ())
             batch.spans += [_span(_decode_span(text), resources) for text in only_wanted(trace.spans or [], wanted)]
+    return batch
 
 
 def _attributes(tags: list[_Tag] | None) -> Attributes:

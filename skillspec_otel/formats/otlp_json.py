@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, ValidationError, json
 
-from skillspec_otel.formats.common import Wanted, hex_id, only_wanted
+from skillspec_otel.formats.common import SpanFilter, hex_id, only_wanted
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 T = TypeVar("T")
@@ -88,7 +88,8 @@ _decode_resource = json.Decoder(_Resource | None, strict=False).decode
 _decode_span = json.Decoder(_Span, strict=False).decode
 
 
-def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
+def read(document: bytes, wanted: SpanFilter) -> Batch:
+    batch = Batch()
     decoded = _decode_document(document)
     for envelope in decoded if isinstance(decoded, list) else [decoded]:
         body = envelope.result or envelope.trace or envelope
@@ -99,17 +100,21 @@ def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
             if ours := only_wanted(texts, wanted):
                 resource = _attributes((_leniently(_decode_resource, bytes(group.resource)) or _Resource()).attributes)
                 batch.spans += [_span(_leniently(_decode_span, text), resource) for text in ours]
+    return batch
 
 
-def read_snake_case(document: bytes, wanted: Wanted, batch: Batch) -> None:
-    # A quoted name before a colon can only be one of OTLP's own keys: users' keys are values here.
+def read_snake_case(document: bytes, wanted: SpanFilter) -> Batch:
+    """Renames the keys in the text itself, which is several times faster than parsing it twice.
+
+    That is safe because a quoted name before a colon can only be one of OTLP's own keys: users' keys are values here.
+    """
     colon = found[1] if (found := re.search(rb'"resource_\w+"(\s*:)', document)) else b":"
     messages = (_Value, _Span, _Event, _Group, _Document)
     names = {pair for m in messages for pair in zip(m.__struct_fields__, m.__struct_encode_fields__, strict=True)}
     for snake, camel in names:
         if snake != camel:
             document = document.replace(b'"%b"%b' % (snake.encode(), colon), b'"%b":' % camel.encode())
-    read(document, wanted, batch)
+    return read(document, wanted)
 
 
 def _leniently(decode: Callable[[bytes], T], text: bytes) -> T:

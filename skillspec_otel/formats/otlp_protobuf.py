@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from skillspec_otel.formats.common import Wanted
+from skillspec_otel.formats.common import SpanFilter
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 _TRACE_ID_BYTES = 16
 
 
-def read(message: bytes, wanted: Wanted, batch: Batch) -> None:
+def read(message: bytes, wanted: SpanFilter) -> Batch:
     """Raises ValueError unless the message is OTLP. Logs and metrics, which can share a file, hold no spans."""
     for unwrap in bytes, _tempo_v2_trace:
         with suppress(DecodeError):
             groups = trace_pb2.TracesData.FromString(unwrap(message)).resource_spans
-            if any(len(s.trace_id) == _TRACE_ID_BYTES for g in groups for scope in g.scope_spans for s in scope.spans):
-                any_wanted = wanted(message)
-                for group in groups:
-                    spans = [span for scope in group.scope_spans for span in scope.spans]
-                    batch.seen += len(spans)
-                    if any_wanted and (spans := [span for span in spans if wanted(span.SerializeToString())]):
-                        resource = _attributes(group.resource.attributes)
-                        batch.spans += [_span(span, resource) for span in spans]
-                return
+            all_spans = (span for group in groups for scope in group.scope_spans for span in scope.spans)
+            # Protobuf parses one message as another without complaint, so only a real id shows that these are spans.
+            if any(len(span.trace_id) == _TRACE_ID_BYTES for span in all_spans):
+                return _read_groups(groups, wanted if wanted(message) else None)
     _check_other_signal(message)
+    return Batch()
+
+
+def _read_groups(groups: Iterable[trace_pb2.ResourceSpans], wanted: SpanFilter | None) -> Batch:
+    """Without a filter, spans are only counted."""
+    batch = Batch()
+    for group in groups:
+        spans = [span for scope in group.scope_spans for span in scope.spans]
+        batch.seen += len(spans)
+        if wanted and (chosen := [span for span in spans if wanted(span.SerializeToString())]):
+            resource = _attributes(group.resource.attributes)
+            batch.spans += [_span(span, resource) for span in chosen]
+    return batch
 
 
 def _tempo_v2_trace(message: bytes) -> bytes:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct, json
 
-from skillspec_otel.formats.common import Wanted, hex_id, read_rows
+from skillspec_otel.formats.common import SpanFilter, hex_id, read_rows
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 # Zipkin has no resource: exporters mix it into the tags. Tags that are known to be a span's own are kept out of it.
@@ -35,8 +35,8 @@ _decode_attributes = json.Decoder(Attributes).decode
 _decode_named = json.Decoder(dict[str, Attributes]).decode
 
 
-def read(document: bytes, wanted: Wanted, batch: Batch) -> None:
-    read_rows(document, wanted, batch, _span)
+def read(document: bytes, wanted: SpanFilter) -> Batch:
+    return read_rows(document, wanted, _span)
 
 
 def _span(text: bytes) -> Span:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-import subprocess
+import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
 
-from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.runs.spec import fingerprint_of, read_spec
+from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
+from skillspec_otel.runs.spec import fingerprint_of, read_skill_spec
+from skillspec_otel.system.names import is_file_name
+from skillspec_otel.system.processes import run_program
 from skillspec_otel.system.scratch import Scratch
 
 _SPEC_NAMES = ("*.spec.yml", "*.spec.yaml")
@@ -33,7 +35,7 @@ class Specs:
         self._versions: dict[str, tuple[dict[str | None, SpecFile], Iterator[SpecFile]]] = {}
         for path in paths:
             for file in self._files_at(path):
-                known = self._by_skill.setdefault(read_spec(file).id, [])
+                known = self._by_skill.setdefault(read_skill_spec(file).id, [])
                 if not any(os.path.samefile(spec.path, file) for spec in known):
                     known.append(SpecFile(os.path.abspath(file), file))
 
@@ -48,7 +50,7 @@ class Specs:
             self._versions[skill_id] = today, older
         known, past = self._versions[skill_id]
         while fingerprint not in known and (old := next(past, None)):
-            with suppress(InputError):  # not every commit holds a valid spec
+            with _unless_invalid():
                 known.setdefault(fingerprint_of(old.path), old)
         return known.get(fingerprint)
 
@@ -60,7 +62,7 @@ class Specs:
             raise InputError(path, "it holds no skill.spec.yml", "Give --spec a spec, or a folder of them")
         for file in files:
             try:
-                read_spec(file)
+                read_skill_spec(file)
             except InputError as error:  # its runs then have an unknown spec, which nothing forgives
                 self.notes.append(f"Passed over {error.place}: {error.problem}.")
             else:
@@ -72,36 +74,53 @@ class Specs:
             self.notes.append(f"{spec.name} is not in a git repository, so it has no history to search.")
             return
         root = os.fsdecode(top.rstrip(b"\n"))
-        here = os.path.relpath(os.path.realpath(spec.path), root)
-        log = ("log", "--all", f"--max-count={_MOST_COMMITS}", "--format=%H", "-z")
-        words = (
-            os.fsdecode(_git(root, *log, "--follow", "--name-only", "--", here) or b"")
-            .replace("\0\n", "\0")
-            .split("\0")
-        )
-        versions = list(zip(words[::2], words[1::2], strict=False))
-        # A fingerprint also covers the files that the spec imports.
-        if imported := [name for name in _beside(here, read_spec(spec.path).files) if not name.startswith("../")]:
-            versions += [(c, here) for c in os.fsdecode(_git(root, *log, "--", *imported) or b"").split("\0") if c]
         if _git(root, "rev-parse", "--is-shallow-repository") == b"true\n":
             self.notes.append(
                 "The clone is shallow, so older specs are missing. Fetch the whole history (fetch-depth: 0)."
             )
-        for commit, name in dict.fromkeys(versions):
-            folder = os.path.join(self._scratch.path, os.urandom(8).hex())
-            with suppress(InputError):
+        for commit, name in _versions_of(spec.path, root):
+            folder = self._scratch.new_path()
+            with _unless_invalid():
                 if _check_out(root, commit, name, folder):
-                    for other in _beside(name, read_spec(os.path.join(folder, name)).files):
+                    for other in _beside(name, read_skill_spec(os.path.join(folder, name)).files):
                         _check_out(root, commit, other, folder)
                     yield SpecFile(os.path.join(folder, name), f"{spec.name}@{commit[:12]}")
 
 
+@contextmanager
+def _unless_invalid() -> Iterator[None]:
+    """Not every commit holds a valid spec. A program that hangs is another matter."""
+    try:
+        yield
+    except TimedOutError:
+        raise
+    except InputError:
+        pass
+
+
+def _versions_of(spec: str, root: str) -> list[tuple[str, str]]:
+    """Each commit that changed the spec or a file that it imports, with the spec's path in that commit."""
+    here = Path(os.path.relpath(os.path.realpath(spec), root)).as_posix()  # git's paths have / on every system
+    log = ("log", "--all", f"--max-count={_MOST_COMMITS}", "--format=%H", "-z")
+    commits_and_names = os.fsdecode(_git(root, *log, "--follow", "--name-only", "--", here) or b"")
+    words = commits_and_names.replace("\0\n", "\0").split("\0")
+    versions = list(zip(words[::2], words[1::2], strict=False))
+    if imported := _beside(here, read_skill_spec(spec).files):
+        commits = os.fsdecode(_git(root, *log, "--", *imported) or b"").split("\0")
+        versions += [(commit, here) for commit in commits if commit]
+    return list(dict.fromkeys(versions))
+
+
 def _beside(spec: str, names: list[str]) -> list[str]:
-    return [os.path.normpath(os.path.join(os.path.dirname(spec), name)) for name in names if not os.path.isabs(name)]
+    """The paths, from the repository's root, of those files that are in the repository."""
+    paths = (posixpath.normpath(posixpath.join(posixpath.dirname(spec), name)) for name in names)
+    return [path for path in paths if not path.startswith(("/", "../"))]
 
 
 def _check_out(root: str, commit: str, name: str, folder: str) -> bool:
-    content = None if name.startswith("../") else _git(root, "cat-file", "blob", f"{commit}:{name}")
+    # A name in old history need not be one that this system allows.
+    is_usable = all(is_file_name(part) for part in name.split("/"))
+    content = _git(root, "cat-file", "blob", f"{commit}:{name}") if is_usable else None
     if content is not None:
         with file_errors(folder, "write"):
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -110,8 +129,5 @@ def _check_out(root: str, commit: str, name: str, folder: str) -> bool:
 
 
 def _git(folder: str, *arguments: str) -> bytes | None:
-    with file_errors("git", "run"):
-        done = subprocess.run(
-            ["git", "--literal-pathspecs", "-C", folder, *arguments], capture_output=True, check=False
-        )
-    return None if done.returncode else done.stdout
+    finished = run_program(["git", "--literal-pathspecs", "-C", folder, *arguments])
+    return None if finished.exit_code else finished.output

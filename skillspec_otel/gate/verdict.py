@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from skillspec_otel.model.errors import Exit, SkillSpecOtelError, gravest
+from skillspec_otel.model.problems import ProblemKind
 from skillspec_otel.model.run import Status
 
 Verdict = Literal["pass", "fail", "unproven"]
@@ -43,6 +44,9 @@ class Judgement(Struct, kw_only=True):
     reason: Reason | None = None
     """Why the verdict is not the aligner's own."""
     detail: str = ""
+    problems: list[str] = []
+    """Why the run is not whole, if it is not."""
+    problem_kinds: list[ProblemKind] = []
     findings: list[Finding] = []
     missing_proof: list[MissingProof] = []
     key: str = ""
@@ -65,7 +69,7 @@ class Judgement(Struct, kw_only=True):
 
 
 class Gate(Struct, kw_only=True):
-    runs: list[Judgement] = []
+    judgements: list[Judgement] = []
     errors: list[SkillSpecOtelError] = []
     notes: list[str] = []
     allow_unproven: bool = False
@@ -75,7 +79,9 @@ class Gate(Struct, kw_only=True):
 
     @property
     def exit_code(self) -> Exit:
-        if any(run.is_bad for run in self.runs):
+        if any(run.is_bad for run in self.judgements):
             return Exit.FAILED
-        is_proven = self.runs and all(run.verdict == "pass" or self.forgives(run) for run in self.runs)
+        is_proven = bool(self.judgements) and all(
+            run.verdict == "pass" or self.forgives(run) for run in self.judgements
+        )
         return gravest([*(error.exit_code for error in self.errors), Exit.OK if is_proven else Exit.UNPROVEN])

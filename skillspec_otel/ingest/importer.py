@@ -1,111 +1,105 @@
-"""`import`: telemetry to run directories."""
+"""`import`: spans to run directories. Read everything into the index; then assemble and store one run at a time."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
-from skillspec_otel.conventions.declared import extend_foreign
-from skillspec_otel.ingest.assemble import assemble, pieces_of
-from skillspec_otel.ingest.index import Bundle
-from skillspec_otel.ingest.read import Source, add_late_scores, arrival, gathered, not_found
+from skillspec_otel.ingest.assemble import assemble
+from skillspec_otel.ingest.index import SpansOfRun
+from skillspec_otel.ingest.read import read_source
 from skillspec_otel.ingest.selection import Selection
-from skillspec_otel.ingest.store import Store, writing_to
+from skillspec_otel.ingest.source import Source
+from skillspec_otel.ingest.store import Store, open_store
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.results import Report, RunResult
-from skillspec_otel.model.run import WHOLE, Run
+from skillspec_otel.model.results import Report, RunResult, failed_run
+from skillspec_otel.model.run import Origin, RecordedRun
 from skillspec_otel.model.text import counted
-from skillspec_otel.runs.names import check_run_id
+from skillspec_otel.runs import trust
+from skillspec_otel.runs.find import passed_over
 from skillspec_otel.system.workers import Workers
-from skillspec_otel.wire.decoder import Piece
 
 _BYTES_A_TASK = 2**20
 
 
-def import_(source: Source, out: str, workers: Workers, *, write_partial: bool = False) -> Report:
-    with gathered(source, workers) as spool:
-        report = spool.report
-        if spool:
-            with writing_to(out):
-                save = partial(_save_all, out, write_partial, source.selection, source.name)
-                for share in workers.map(save, _tasks(spool.bundles())):
-                    report.add(share)
+def import_source(source: Source, out: str, workers: Workers, *, write_partial: bool = False) -> Report:
+    def on_wait() -> None:
+        workers.progress(f"Waiting for another import into {out}")
+
+    with read_source(source, workers, named_files_are_spans=True) as reading:
+        report = reading.report
+        on_disk = [found.name for found in reading.runs_on_disk]
+        report.notes += passed_over(on_disk, "path", "with runs that are not spans, and need no importing")
+        if reading.index:
+            with open_store(out, reading.index.run_ids(), write_partial=write_partial, on_wait=on_wait) as store:
+                import_some = partial(_import_some, store, source.selection)
+                for done in workers.map(import_some, _in_tasks(reading.index.runs())):
+                    report.add(done)
                     workers.progress(f"Imported {counted(len(report.runs), 'run')}")
-        report.errors += not_found(source, spool.seen, {run.run_id for run in report.runs}, report)
+    found_ids = {run.run_id for run in report.runs}
+    report.errors += source.not_found(found_ids, reading.spans_seen or 0, has_errors=bool(report.errors))
     return report
 
 
-def _tasks(bundles: Iterable[Bundle]) -> Iterator[list[Bundle]]:
+def _in_tasks(runs: Iterable[SpansOfRun]) -> Iterator[list[SpansOfRun]]:
     task, size = [], 0
-    for bundle in bundles:
-        task.append(bundle)
-        size += sum(map(len, bundle.packed))
+    for spans in runs:
+        task.append(spans)
+        size += spans.size
         if size > _BYTES_A_TASK:
             yield task
             task, size = [], 0
     yield task
 
 
-def _save_all(out: str, write_partial: bool, selection: Selection, origin: str, bundles: list[Bundle]) -> Report:
+def _import_some(store: Store, selection: Selection, task: list[SpansOfRun]) -> Report:
+    """This runs in a worker."""
     report = Report()
-    store = Store(out, partial=write_partial)
-    for bundle in bundles:
-        arrived = arrival(bundle, selection)
-        runs = arrived.runs
-        try:
-            if arrived.late:
-                runs += _scored_earlier(bundle.run_id, arrived.late, arrived.keys, store, selection, report)
-        except InputError as error:
-            report.errors.append(error)
-        for run, pieces in runs:
-            path = None
-            try:
-                if run.status in WHOLE or any(not piece.damage for piece in pieces):  # else even its id is in doubt
-                    check_run_id(run.run_id, f"{origin}, trace {pieces[0].trace_id}")
-                    earlier = store.earlier(run.run_id, run.key)
-                    run = _with_earlier(run, pieces, earlier) if earlier else run
-                    add_late_scores(run, arrived.late, arrived.keys)
-                    path = store.save(run, earlier)
-                result = _result(run, pieces, path)
-            except InputError as error:
-                report.errors.append(error)
-                result = RunResult(run_id=run.run_id, status="failed", path=None, key=run.key, problems=[error.problem])
-            report.runs.append(result)
-            report.lacking |= run.status not in WHOLE
+    for spans in task:
+        report.add(_import_run_id(store, selection, spans))
     return report
 
 
-def _with_earlier(run: Run, pieces: list[Piece], earlier: Run) -> Run:
-    if pieces[0].foreign:
-        return run if earlier.changed else extend_foreign(earlier, run)
-    return assemble(run.run_id, run.key, pieces + pieces_of(earlier))
+def _import_run_id(store: Store, selection: Selection, spans: SpansOfRun) -> Report:
+    earlier_imports = cache(store.earlier_imports)
+    try:
+        runs = assemble(spans, earlier_imports)
+    except InputError as error:
+        return Report(runs=[failed_run(spans.run_id, error)], errors=[error])
+    report = Report(notes=[] if runs else _notes_on_lone_scores(spans, selection))
+    for run in filter(selection.chooses, runs):
+        report.has_losses |= not trust.is_whole(run)
+        try:
+            path, notes = store.save(run, earlier_imports(run.run_id))
+            report.runs.append(_result(run, path, notes))
+        except InputError as error:
+            report.runs.append(failed_run(run.run_id, error, key=run.key))
+            report.errors.append(error)
+    return report
 
 
-def _scored_earlier(
-    run_id: str, late: list[Piece], keys: set[str], store: Store, selection: Selection, report: Report
-) -> list[tuple[Run, list[Piece]]]:
-    """Runs of which only late scores arrived this time. Adds their keys to `keys`."""
-    named = {piece.key for piece in late if not piece.damage}
-    on_disk = store.keys(run_id) if "" in named else named
-    earlier = list(filter(None, (store.earlier(run_id, key) for key in sorted(on_disk - keys))))
-    keys.update(run.key for run in earlier)
-    if not keys and selection.chooses(Run(run_id=run_id, key="", status="complete"), late):
-        report.notes.append(f"Run {run_id} has late scores here, but is itself neither here nor imported yet.")
-    return [(run, pieces_of(run)) for run in earlier if selection.chooses(run, late) or selection.chooses_local(run)]
+def _notes_on_lone_scores(spans: SpansOfRun, selection: Selection) -> list[str]:
+    """Spans of ours that give no run are late scores."""
+    origin = Origin()
+    for span in spans.sealed():
+        origin.add_span(span.origin)
+    if not selection.matches(spans.run_id, origin, is_whole=True):
+        return []
+    return [f"Run {spans.run_id} has late scores here, but is itself neither here nor imported yet."]
 
 
-def _result(run: Run, pieces: list[Piece], path: str | None) -> RunResult:
-    records: dict[str, int] = {stream: len(records) for stream, records in run.records.items()}
-    return RunResult(
+def _result(run: RecordedRun, path: str | None, notes: list[str]) -> RunResult:
+    result = RunResult(
         run_id=run.run_id,
-        status=run.status,
-        path=path and os.path.normpath(path),
+        status=trust.status_of(run),
+        path=os.path.normpath(path) if path else None,
         key=run.key,
-        trace_id=next((piece.trace_id for piece in pieces if piece.records or piece.foreign), pieces[0].trace_id),
-        records=records | ({"late": len(run.late)} if run.late else {}),
+        trace_id=run.trace_id,
+        records=run.counts() | ({"late": len(run.late)} if run.late else {}),
         masked=sorted(run.marks.masked),
         withheld=sorted(run.marks.withheld),
-        problems=run.problems,
-        notes=run.notes,
+        notes=run.notes + notes,
     )
+    result.add_problems(run.problems)
+    return result

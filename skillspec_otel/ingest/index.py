@@ -1,202 +1,216 @@
-"""Holds decoded pieces by run id until all input is read, since any later span may change a run's status.
+"""Holds decoded spans by run id until all input is read, since any later span may change a run's status.
 
-Past a few megabytes they go to a scratch file, so memory stays flat however many runs there are.
+Past a few megabytes they go to a scratch file, so memory stays flat however many runs there are, and however large.
 """
 
 from __future__ import annotations
 
-import os
 import pickle
 import re
-from array import array
-from collections.abc import Callable, Iterator
-from typing import IO, TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import IO, TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from skillspec_otel.conventions.declared import foreign_piece, header_of, items_of
-from skillspec_otel.formats.chunks import Chunk
-from skillspec_otel.formats.dialects import read_chunk
+from skillspec_otel.conventions.stored import UnsealedSpan, read_unsealed
 from skillspec_otel.model.errors import file_errors
-from skillspec_otel.model.records import RSI, Fields
-from skillspec_otel.model.results import Report
+from skillspec_otel.model.records import RSI
+from skillspec_otel.model.run import NEVER_NS, SpanOrigin
 from skillspec_otel.model.spans import Span
-from skillspec_otel.wire.decoder import Piece, decode, is_ours
+from skillspec_otel.system.files import FilePart, read_parts
+from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch
+from skillspec_otel.wire import keys
+from skillspec_otel.wire.decoder import Damage, DecodedSpan, decode, is_ours
 from skillspec_otel.wire.identity import trace_id_of
 
 if TYPE_CHECKING:
-    from skillspec_otel.system.scratch import Scratch
-
-Labeller = Callable[[Span, Fields, list[Fields]], tuple[Fields, list[Fields]]]
-"""Adds, to the RSI header fields and items that another producer's span declares, what the owner's boundary says."""
+    from skillspec_otel.conventions.boundary import Boundary
 
 _MOST_BYTES_IN_MEMORY = 2**21
-_RUN_ID_IN_JSON = re.compile(rb'"skillspec\.run\.id"[^"]*(?:"(?:type|string|value|stringValue)"[^"]*)*+"([^"\\]+)"')
+_TRACE_ID = re.compile("[0-9a-f]{32}")
 
 
-class Group(Struct, gc=False):
-    """What the spool knows of one run id's pieces, or of one trace's foreign ones, without loading them."""
+class _Entry(Struct, array_like=True, gc=False):
+    """Some spans, pickled, and what the index must know of them without loading them."""
 
-    traces: tuple[str, ...] = ()
-    pointers: tuple[str, ...] = ()
-    names: tuple[str, ...] = ()
-    is_sound: bool = False
+    pickles: list[FilePart]
+    trace_ids: tuple[str, ...]
+    leads: tuple[str, ...]
+    """Of our spans, the traces that they point to. Of another producer's, the runs that they name."""
+    has_intact_span: bool = False
     has_items: bool = False
 
-    def merge(self, other: Group) -> None:
-        self.traces = tuple({*self.traces, *other.traces})
-        self.pointers = tuple({*self.pointers, *other.pointers})
-        self.names = tuple({*self.names, *other.names})
-        self.is_sound |= other.is_sound
+    def add(self, other: _Entry) -> None:
+        self.pickles += other.pickles
+        self.trace_ids = tuple({*self.trace_ids, *other.trace_ids})
+        self.leads = tuple({*self.leads, *other.leads})
+        self.has_intact_span |= other.has_intact_span
         self.has_items |= other.has_items
 
 
-_GroupName = tuple[bool, str]  # whether foreign, then the run id or trace id
+class IndexEntries(Struct):
+    """The spans of one chunk of input, decoded and grouped. A worker makes these, and `RunIndex.add` takes them."""
+
+    sealed: dict[str, _Entry]
+    """Our own spans, by run id."""
+    unsealed: dict[str, _Entry]
+    """Other producers' spans, by trace id."""
 
 
-class Digest(Struct):
-    """One chunk, decoded."""
-
-    groups: dict[_GroupName, tuple[Group, bytes]]
-    seen: int
-    report: Report
-    unfinished_run_ids: list[str]
-
-
-def _may_be_ours(text: bytes) -> bool:
-    return b"skillspec." in text or b"harness_rsi." in text
-
-
-def digest(labeller: Labeller | None, task: tuple[Chunk, str]) -> Digest:
-    """Decode a chunk. The task's text, if any, says why its runs cannot be whole."""
-    chunk, damage = task
-    batch = read_chunk(chunk, bool if labeller else _may_be_ours)
-    pieces: dict[_GroupName, list[Piece]] = {}
-    for span in batch.spans:
-        if piece := decode(span) if is_ours(span) else _foreign(span, labeller):
-            pieces.setdefault((piece.foreign is not None, piece.run_id), []).append(piece)
-    groups = {}
-    for name, some in pieces.items():
-        if damage and not name[0]:
-            some += [Piece(name[1], key, damage=damage) for key in {piece.key for piece in some}]
-        group = Group(
-            tuple({piece.trace_id for piece in some}),
-            tuple({piece.pointer for piece in some} - {""}),
-            tuple({piece.foreign["name"] for piece in some if piece.foreign} - {""}),
-            any(not piece.damage for piece in some),
-            any(piece.stream == RSI for piece in some),
-        )
-        groups[name] = group, pickle.dumps(some, pickle.HIGHEST_PROTOCOL)
-    unfinished = [found.decode(errors="replace") for found in set(_RUN_ID_IN_JSON.findall(batch.unfinished))]
-    return Digest(groups, batch.seen, Report(errors=[*batch.errors], notes=batch.notes), unfinished)
+def index_entries(spans: Iterable[Span], boundary: Boundary | None, cut_by: str = "") -> IndexEntries:
+    """`cut_by` says why the runs among these spans cannot be whole, if the backend admits that it left spans out."""
+    sealed: dict[str, list[DecodedSpan]] = {}
+    unsealed: dict[str, list[UnsealedSpan]] = {}
+    pointers: dict[str, set[str]] = {}
+    for span in spans:
+        if is_ours(span):
+            decoded = decode(span)
+            sealed.setdefault(decoded.run_id, []).append(decoded)
+            if pointer := span.attributes.get(keys.POINTER):
+                pointers.setdefault(decoded.run_id, set()).add(str(pointer))
+        elif other := read_unsealed(span, boundary):
+            unsealed.setdefault(span.trace_id, []).append(other)
+    if cut_by:
+        for run_id, own in sealed.items():
+            own += [_lost_span(run_id, key, cut_by) for key in {span.key for span in own}]
+    return IndexEntries(
+        {run_id: _sealed_entry(own, pointers.get(run_id, ())) for run_id, own in sealed.items()},
+        {trace_id: _unsealed_entry(trace_id, own) for trace_id, own in unsealed.items()},
+    )
 
 
-def _foreign(span: Span, labeller: Labeller | None) -> Piece | None:
-    header, items = header_of(span), items_of(span)
-    if labeller:
-        declared = items
-        header, items = labeller(span, header, items)
-        if items and not declared:
-            return foreign_piece(span, header, items, derived=True)
-    return foreign_piece(span, header, items) if header or items else None
+def _lost_span(run_id: str, key: str, cause: str) -> DecodedSpan:
+    """Stands for spans that are known to have been sent, and are not here. They may be of any time."""
+    return DecodedSpan(run_id, key, SpanOrigin(start_ns=0, end_ns=NEVER_NS), damage=Damage(cause))
 
 
-class Bundle(Struct):
-    """Everything that arrived under one run id."""
+def _sealed_entry(spans: list[DecodedSpan], pointers: Iterable[str] = ()) -> _Entry:
+    return _Entry(
+        [pickle.dumps(spans, pickle.HIGHEST_PROTOCOL)],
+        tuple({span.origin.trace_id for span in spans}),
+        tuple(pointers),
+        has_intact_span=any(not span.damage for span in spans),
+        has_items=any(span.stream == RSI for span in spans),
+    )
+
+
+def _unsealed_entry(trace_id: str, spans: list[UnsealedSpan]) -> _Entry:
+    run_ids = {span.run_id for span in spans} - {""}
+    return _Entry([pickle.dumps(spans, pickle.HIGHEST_PROTOCOL)], (trace_id,), tuple(run_ids))
+
+
+class SpansOfRun(Struct):
+    """Everything that arrived under one run id. It can be read in any process, for as long as the index lasts."""
 
     run_id: str
-    packed: list[bytes]
-    recorded_traces: tuple[str, ...] = ()
-    """Its traces in which the Recorder has already made items of other instrumentation's spans."""
+    path: str | None
+    sealed_pickles: list[FilePart] = []
+    unsealed_pickles: list[FilePart] = []
+    recorded_traces: list[str] = []
+    """Its traces in which a Recorder has already made items of other instrumentation's spans."""
 
-    def pieces(self) -> list[Piece]:
-        """Uses the bundle up, so that a huge run is not in memory twice."""
-        pieces: list[Piece] = []
-        while self.packed:
-            pieces += pickle.loads(self.packed.pop())  # safe: this very job wrote it, to memory or its private folder
-        return [p for p in pieces if not (p.foreign and p.foreign["derived"] and p.trace_id in self.recorded_traces)]
+    @property
+    def size(self) -> int:
+        parts = self.sealed_pickles + self.unsealed_pickles
+        return sum(len(part) if isinstance(part, bytes) else part[1] - part[0] for part in parts)
+
+    def sealed(self) -> Iterator[DecodedSpan]:
+        return self._load(self.sealed_pickles)
+
+    def unsealed(self) -> list[UnsealedSpan]:
+        spans: Iterator[UnsealedSpan] = self._load(self.unsealed_pickles)
+        return [span for span in spans if not (span.is_inferred and span.origin.trace_id in self.recorded_traces)]
+
+    def _load(self, parts: list[FilePart]) -> Iterator[Any]:
+        in_memory = [part for part in parts if isinstance(part, bytes)]
+        with file_errors(TEMPORARY_FOLDER, "read"):
+            for content in read_parts(self.path, parts) if self.path and len(in_memory) < len(parts) else in_memory:
+                yield from pickle.loads(content)  # safe: this very job wrote it, to memory or to its private folder
 
 
-class Spool:
+class RunIndex:
     def __init__(self, scratch: Scratch) -> None:
-        self.report = Report()
-        self.seen = 0
         self._scratch = scratch
-        self._groups: dict[_GroupName, Group] = {}
-        self._places: dict[_GroupName, array[int]] = {}
-        self._unfinished: set[str] = set()
-        self._memory = bytearray()
+        self._sealed: dict[str, _Entry] = {}
+        self._unsealed: dict[str, _Entry] = {}
+        self._bytes_in_memory = 0
         self._file: IO[bytes] | None = None
-        self._bytes_on_disk = 0
 
-    def add(self, digested: Digest) -> None:
-        self.seen += digested.seen
-        self.report.add(digested.report)
-        self._unfinished.update(digested.unfinished_run_ids)
-        for name, (group, packed) in digested.groups.items():
-            self._put(name, group, packed)
+    def __bool__(self) -> bool:
+        return bool(self._sealed or self._unsealed)
 
-    def traces(self) -> set[str]:
-        return {trace_id for group in self._groups.values() for trace_id in group.traces}
+    def add(self, entries: IndexEntries) -> None:
+        with file_errors(TEMPORARY_FOLDER, "write"):
+            for known, new in (self._sealed, entries.sealed), (self._unsealed, entries.unsealed):
+                for name, entry in new.items():
+                    entry.pickles = list(map(self._put_away, entry.pickles))
+                    if name in known:
+                        known[name].add(entry)
+                    else:
+                        known[name] = entry
+            if self._file:
+                self._file.flush()
 
-    def related_traces(self, only_run_ids: tuple[str, ...] = ()) -> set[str]:
+    def add_lost_run(self, run_id: str, cause: str) -> None:
+        """Make sure that a run is reported, though none of its spans could be read."""
+        if run_id not in self._sealed and run_id not in self._unsealed:
+            self._sealed[run_id] = _sealed_entry([_lost_span(run_id, "", cause)])
+
+    def run_ids(self) -> set[str]:
+        """Every id that a run among these spans can have."""
+        return {
+            *self._sealed,
+            *self._unsealed,
+            *(run_id for entry in self._unsealed.values() for run_id in entry.leads),
+        }
+
+    def trace_ids(self) -> set[str]:
+        return {trace_id for entry in self._sealed.values() for trace_id in entry.trace_ids} | self._unsealed.keys()
+
+    def related_traces(self, only_run_ids: tuple[str, ...] | None) -> set[str]:
         """Where more of these runs may be: late scores in the computed trace, and whatever a pointer names."""
+        pointers_by_run: dict[str, tuple[str, ...]] = {}
+        for trace_id, entry in self._unsealed.items():
+            pointers_by_run |= dict.fromkeys(entry.leads or [trace_id], ())
+        pointers_by_run |= {run_id: entry.leads for run_id, entry in self._sealed.items()}
         related = set()
-        for (is_foreign, name), group in self._groups.items():
-            for run_id in group.names or [name] if is_foreign else [name]:
-                if not only_run_ids or run_id in only_run_ids:
-                    related |= {trace_id_of(run_id), *group.pointers}
-        return {trace_id for trace_id in related if re.fullmatch("[0-9a-f]{32}", trace_id)}
+        for run_id, pointers in pointers_by_run.items():
+            if only_run_ids is None or run_id in only_run_ids:
+                related |= {trace_id_of(run_id), *filter(_TRACE_ID.fullmatch, pointers)}
+        return related
 
-    def __len__(self) -> int:
-        return len(self._groups) + len(self._unfinished)
-
-    def bundles(self) -> Iterator[Bundle]:
-        for run_id in self._unfinished - {name for _, name in self._groups}:
-            lost = Piece(
-                run_id, "", damage="its only spans are on a last line that is cut short or still being written"
-            )
-            self._put((False, run_id), Group(), pickle.dumps([lost]))
-        recorded = {trace_id for group in self._groups.values() if group.has_items for trace_id in group.traces}
-        for run_id, names in sorted(self._by_run_id().items()):
-            traces = {trace_id for name in names if name[0] for trace_id in self._groups[name].traces}
-            yield Bundle(run_id, [packed for name in names for packed in self._get(name)], tuple(traces & recorded))
+    def runs(self) -> list[SpansOfRun]:
+        """In the order of their ids."""
+        path = self._file.name if self._file else None
+        runs: dict[str, SpansOfRun] = {}
+        owners = self._owners_of_computed_traces()
+        for run_id, entry in self._sealed.items():
+            if not entry.has_intact_span:  # the id itself may be what was damaged
+                run_id = next((owners[trace_id] for trace_id in entry.trace_ids if trace_id in owners), run_id)
+            runs.setdefault(run_id, SpansOfRun(run_id, path)).sealed_pickles += entry.pickles
+        recorded = {trace_id for entry in self._sealed.values() if entry.has_items for trace_id in entry.trace_ids}
+        for trace_id, entry in self._unsealed.items():
+            run_id = min(entry.leads, default=trace_id)
+            run = runs.setdefault(run_id, SpansOfRun(run_id, path))
+            run.unsealed_pickles += entry.pickles
+            if trace_id in recorded:
+                run.recorded_traces.append(trace_id)
+        return [runs[run_id] for run_id in sorted(runs)]
 
     def close(self) -> None:
         if self._file:
             self._file.close()
 
-    def _by_run_id(self) -> dict[str, list[_GroupName]]:
-        sound = [name for (is_foreign, name), group in self._groups.items() if group.is_sound and not is_foreign]
-        owners = {trace_id_of(run_id): run_id for run_id in sound} if len(sound) < len(self._groups) else {}
-        by_run_id: dict[str, list[_GroupName]] = {}
-        for (is_foreign, name), group in self._groups.items():
-            if is_foreign:
-                run_id = min(group.names, default=name)
-            elif group.is_sound:
-                run_id = name
-            else:  # the id itself may be what was damaged
-                run_id = next((owners[trace_id] for trace_id in group.traces if trace_id in owners), name)
-            by_run_id.setdefault(run_id, []).append((is_foreign, name))
-        return by_run_id
+    def _owners_of_computed_traces(self) -> dict[str, str]:
+        intact = [run_id for run_id, entry in self._sealed.items() if entry.has_intact_span]
+        return {trace_id_of(run_id): run_id for run_id in intact} if len(intact) < len(self._sealed) else {}
 
-    def _put(self, name: _GroupName, group: Group, packed: bytes) -> None:
-        if (known := self._groups.setdefault(name, group)) is not group:
-            known.merge(group)
-        self._places.setdefault(name, array("q")).extend((self._bytes_on_disk + len(self._memory), len(packed)))
-        self._memory += packed
-        if len(self._memory) > _MOST_BYTES_IN_MEMORY:
-            with file_errors(self._scratch.path, "write"):
-                self._file = self._file or self._scratch.new_file()
-                self._file.write(self._memory)
-                self._file.flush()
-            self._bytes_on_disk += len(self._memory)
-            self._memory.clear()
-
-    def _get(self, name: _GroupName) -> Iterator[bytes]:
-        places = self._places[name]
-        for start, length in zip(places[::2], places[1::2], strict=True):
-            if self._file and start < self._bytes_on_disk:
-                yield os.pread(self._file.fileno(), length, start)
-            else:
-                yield bytes(self._memory[start - self._bytes_on_disk : start - self._bytes_on_disk + length])
+    def _put_away(self, content: FilePart) -> FilePart:
+        assert isinstance(content, bytes)
+        if self._bytes_in_memory + len(content) <= _MOST_BYTES_IN_MEMORY:
+            self._bytes_in_memory += len(content)
+            return content
+        self._file = self._file or self._scratch.new_file()
+        start = self._file.tell()
+        self._file.write(content)
+        return start, start + len(content)

@@ -2,91 +2,66 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from itertools import chain
 
 from msgspec.structs import replace
 
-from skillspec_otel.formats.dialects import HOLDS_NO_SPANS
-from skillspec_otel.formats.sources import as_utf8, start_of
-from skillspec_otel.ingest.read import Source, gathered, not_found, runs_of
+from skillspec_otel.formats.packing import as_utf8
+from skillspec_otel.ingest.read import read_source
+from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.records import STREAMS
 from skillspec_otel.model.results import Report
-from skillspec_otel.model.run import Run
-from skillspec_otel.runs.find import Location, default_paths, find_runs, is_rsi_file, rsi_traces
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.runs.find import Input, Location, runs_at
 from skillspec_otel.runs.loader import load_run
+from skillspec_otel.system.files import read_start
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.workers import Workers
-from skillspec_otel.wire.masking import Masker, Policy
-
-_MAY_HOLD_RUNS = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".proto", ".gz", ".zst")
 
 
-def load_runs(source: Source, workers: Workers, report: Report) -> Iterator[Run]:
-    """What cannot be read, or is not there, goes into the report's errors."""
-    found_ids: set[str] = set()
-    with ExitStack() as stack:
-        scratch = stack.enter_context(Scratch())
-        source = source if source.files or source.backend else replace(source, files=default_paths())
-        span_files: list[str] = []
-        guesses: list[str] = []
-        for location in _local_runs(source.files, span_files, guesses, scratch, report):
-            try:
-                run = load_run(location)
-            except InputError as error:
-                report.errors.append(error)
-                continue
-            if source.selection.chooses_local(run):
+class RunLoader:
+    """Iterate over it for the chosen runs. One that cannot be read stops no other."""
+
+    def __init__(self, source: Source, workers: Workers) -> None:
+        self._source = source
+        self._workers = workers
+        self._errors: list[InputError] = []
+        self._report: Report | None = None
+
+    @property
+    def report(self) -> Report:
+        """What could not be read, was not there, or was passed over. It is known once all the runs have been taken."""
+        assert self._report is not None, "the runs have not all been taken"
+        return self._report
+
+    def __iter__(self) -> Iterator[RecordedRun]:
+        found_ids = set()
+        with read_source(self._source, self._workers) as reading:
+            on_disk = filter(self._source.selection.chooses, self._load(reading.runs_on_disk, reading.scratch))
+            for run in chain(on_disk, reading.runs()):
                 found_ids.add(run.run_id)
                 yield run
-        seen = None
-        if span_files or guesses or source.backend:
-            spool = stack.enter_context(
-                gathered(replace(source, files=tuple(span_files), guesses=tuple(guesses)), workers)
-            )
-            report.errors += spool.report.errors
-            # Nobody needs to hear that a file which was only guessed at holds no spans.
-            report.notes += [note for note in spool.report.notes if not note.endswith(HOLDS_NO_SPANS)]
-            seen = spool.seen
-            for bundle in spool.bundles():
-                for run in runs_of(bundle, source.selection):
-                    found_ids.add(run.run_id)
-                    yield run
-    report.errors += not_found(source, seen, found_ids, report)
+        report = reading.report
+        report.errors += self._errors
+        report.errors += self._source.not_found(found_ids, reading.spans_seen, has_errors=bool(report.errors))
+        self._report = report
 
+    def _load(self, inputs: list[Input], scratch: Scratch) -> Iterator[RecordedRun]:
+        for found in inputs:
+            for location in self._locations(found, scratch):
+                try:
+                    yield load_run(location)
+                except InputError as error:
+                    self._errors.append(error)
 
-def _local_runs(
-    paths: tuple[str, ...], span_files: list[str], guesses: list[str], scratch: Scratch, report: Report
-) -> Iterator[Location]:
-    """Files that are not RSI traces are added to `span_files` or, if they were only found in a folder, `guesses`."""
-    folders = [path for path in paths if os.path.isdir(path)]
-    loose: list[str] = []
-    for found in find_runs(folders, loose):
-        if isinstance(found, InputError):
-            report.errors.append(found)
-        else:
-            yield found
-    named = [path for path in paths if not os.path.isdir(path)]
-    guessed = [path for path in sorted(loose) if path.endswith(_MAY_HOLD_RUNS) and os.path.isfile(path)]
-    named_set = set(named)
-    for path in [*named, *guessed]:
+    def _locations(self, found: Input, scratch: Scratch) -> list[Location]:
         try:
-            with file_errors(path, "read"):
-                regular = scratch.regular_file(path)
-                if is_rsi_file(regular):
-                    # A byte-order mark is no obstacle, and errors should name the user's own file.
-                    is_wide = b"\0" in start_of(regular)
-                    yield from rsi_traces(as_utf8(regular, scratch.new_file) if is_wide else regular)
-                else:
-                    (span_files if path in named_set else guesses).append(regular)
+            with file_errors(found.name, "read"):
+                # A UTF-8 file is read in place, even with a byte-order mark, so that errors name the user's own file.
+                if found.kind == "rsi" and b"\0" in read_start(found.path, 4):
+                    found = replace(found, path=as_utf8(found.path, scratch))
+            return runs_at(found)
         except InputError as error:
-            report.errors.append(error)
-
-
-def without_credentials(run: Run) -> Run:
-    """A copy that is fit to show, since a run on disk is unmasked and reports travel."""
-    masker = Masker(Policy())
-    records = {stream: masker.records(stream, run.records[stream]) for stream in STREAMS if stream in run.records}
-    return replace(run, run_id=masker.text(run.run_id), records=records, late=masker.records("rsi", run.late))
+            self._errors.append(error)
+            return []

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from skillspec_otel.model.run import WHOLE, Run
+from skillspec_otel.model.run import NEVER_NS, Origin, RecordedRun
+from skillspec_otel.model.spans import Attributes
 from skillspec_otel.model.times import time_of
-from skillspec_otel.wire.decoder import Piece
+from skillspec_otel.runs import trust
 from skillspec_otel.wire.identity import trace_id_of
 
 PROBE_PREFIX = "skillspec-otel-probe-"
@@ -14,49 +15,64 @@ PROBE_PREFIX = "skillspec-otel-probe-"
 
 
 class Selection(Struct, frozen=True, kw_only=True):
-    run_ids: tuple[str, ...] = ()
-    trace_ids: tuple[str, ...] = ()
+    """None means that there is no such filter. An empty list of ids chooses nothing."""
+
+    run_ids: tuple[str, ...] | None = None
+    trace_ids: tuple[str, ...] | None = None
     since_ns: int | None = None
     until_ns: int | None = None
     service: str | None = None
     skill: str | None = None
     where: tuple[tuple[str, str], ...] = ()
 
-    def chooses(self, run: Run, pieces: list[Piece]) -> bool:
-        if run.run_id.startswith(PROBE_PREFIX) and run.run_id not in self.run_ids:
+    @property
+    def has_filters(self) -> bool:
+        return self != _EVERYTHING
+
+    @property
+    def names_runs(self) -> bool:
+        return self.run_ids is not None or self.trace_ids is not None
+
+    def chooses(self, run: RecordedRun) -> bool:
+        if not self.has_filters:
+            return not run.run_id.startswith(PROBE_PREFIX)
+        return self.matches(run.run_id, run.origin or origin_from_records(run), is_whole=trust.is_whole(run))
+
+    def matches(self, run_id: str, origin: Origin, *, is_whole: bool) -> bool:
+        has_named_id = run_id in (self.run_ids or ())
+        if run_id.startswith(PROBE_PREFIX) and not has_named_id:
             return False
-        if self == _EVERYTHING:
-            return True
-        is_named = run.run_id in self.run_ids or any(piece.trace_id in self.trace_ids for piece in pieces)
-        skills = {piece.skill_id for piece in pieces} - {""}
+        # A run that lost the spans that name its skill may well be this skill's.
+        may_have_any_skill = not origin.skill_ids and not is_whole
         return (
-            (is_named or not (self.run_ids or self.trace_ids))
-            # A run that lost the spans that name its skill may well be this skill's.
-            and (self.skill is None or self.skill in skills or (not skills and run.status not in WHOLE))
-            and (self.since_ns is None or max(piece.end_ns for piece in pieces) >= self.since_ns)
-            and (self.until_ns is None or min(piece.start_ns for piece in pieces) <= self.until_ns)
-            and any(self._matches_resource(piece) for piece in pieces)
+            (not self.names_runs or has_named_id or not origin.trace_ids.isdisjoint(self.trace_ids or ()))
+            and (self.skill is None or self.skill in origin.skill_ids or may_have_any_skill)
+            and (self.since_ns is None or origin.end_ns >= self.since_ns)
+            and (self.until_ns is None or origin.start_ns <= self.until_ns)
+            and any(map(self._matches_resource, origin.resources))
         )
 
-    def chooses_local(self, run: Run) -> bool:
-        """The same, for a run that was read from disk."""
-        if self == _EVERYTHING:
-            return True
-        times = [time for stream in run.records for fields in run.fields(stream) if (time := time_of(fields))]
-        piece = Piece(run.run_id, run.key, trace_id=trace_id_of(run.run_id), resource=run.resource)
-        piece.skill_id = str(run.first_event().get("skill_id", ""))
-        piece.start_ns, piece.end_ns = min(times, default=0), max(times, default=2**63)
-        return self.chooses(run, [piece])
+    def _matches_resource(self, resource: Attributes) -> bool:
+        service = str(resource.get("service.name", "")).lower()  # Zipkin lower-cases it
+        if self.service is not None and service != self.service.lower():
+            return False
+        return all(key in resource and _as_text(resource[key]) == value for key, value in self.where)
 
-    def _matches_resource(self, piece: Piece) -> bool:
-        service = str(piece.resource.get("service.name", "")).lower()  # Zipkin lower-cases it
-        return (self.service is None or service == self.service.lower()) and all(
-            key in piece.resource and _as_text(piece.resource[key]) == value for key, value in self.where
-        )
+
+_EVERYTHING = Selection()
+
+
+def origin_from_records(run: RecordedRun) -> Origin:
+    """What a run's own records and receipt say. A run whose records give no time is in every window."""
+    start_ns, end_ns = NEVER_NS, 0
+    for stream in run.records:
+        for time_ns in filter(None, map(time_of, run.fields(stream))):
+            start_ns, end_ns = min(start_ns, time_ns), max(end_ns, time_ns)
+    if not end_ns:
+        start_ns, end_ns = 0, NEVER_NS
+    skill_ids = {str(run.first_event().get("skill_id", ""))} - {""}
+    return Origin({trace_id_of(run.run_id)}, skill_ids, start_ns, end_ns, [run.resource])
 
 
 def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-_EVERYTHING = Selection()

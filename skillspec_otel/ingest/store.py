@@ -2,201 +2,212 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
-import re
-import shutil
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from itertools import islice
 
 from msgspec.structs import replace
 
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.records import DECISION, LEDGER, RSI, event_file, fields_of
-from skillspec_otel.model.run import WHOLE, Run
-from skillspec_otel.runs import names
-from skillspec_otel.runs.derived import derive
-from skillspec_otel.runs.files import list_folder, write_new_file
+from skillspec_otel.model.problems import kinds_of
+from skillspec_otel.model.records import DECISION, LEDGER, RSI
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.seal import seal_stream
+from skillspec_otel.runs import names, trust
+from skillspec_otel.runs.files import list_folder
 from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.receipt import Receipt, read_receipt, receipt_for
+from skillspec_otel.runs.writer import write_imported_run, write_late_scores
+from skillspec_otel.system.files import move, move_if_free
+from skillspec_otel.system.locks import locked
+from skillspec_otel.system.names import as_file_name
+from skillspec_otel.system.scratch import new_name, remove_folder
+from skillspec_otel.system.stopping import IfStopped
+from skillspec_otel.system.time_limits import time_limit_s
 
-_KEYED_FOLDER = re.compile(r"(.+)-[0-9a-f]{8}(?:[0-9a-f]{24})?")
+_LOCK_LIMIT_S = 120.0
+# `events/` comes last. Until it is there the aligner stops with an error, so a kill leaves no run that could mislead.
+_ORDER_OF_SWAPPING = (
+    names.TRACE,
+    names.SUMMARY,
+    names.LATE,
+    names.FILES[RSI],
+    names.PARTIAL_FILES[LEDGER],
+    names.FILES[LEDGER],
+    names.RECEIPT,
+    names.PARTIAL_FILES[DECISION],
+    names.FILES[DECISION],
+)
 
 
 @contextmanager
-def writing_to(out: str) -> Iterator[None]:
-    """Be the only import at work in `out`. The system frees the lock of one that is killed."""
+def open_store(out: str, run_ids: set[str], *, write_partial: bool, on_wait: Callable[[], None]) -> Iterator[Store]:
+    """Be the only import at work in `out`, for runs with these ids."""
     staging = os.path.join(out, names.STAGING)
     with file_errors(out, "write"):
         os.makedirs(out, exist_ok=True)
-        lock = os.open(out, os.O_RDONLY)
-    try:
-        with file_errors(out, "write"):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            shutil.rmtree(staging, ignore_errors=True)
-            os.mkdir(staging)
-        yield
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-        os.close(lock)
+        with locked(out, time_limit_s(_LOCK_LIMIT_S), on_wait), IfStopped(lambda: remove_folder(staging)):
+            try:
+                remove_folder(staging)  # an import that was killed leaves one
+                os.mkdir(staging)
+                yield Store(out, run_ids, write_partial=write_partial)
+            finally:
+                remove_folder(staging)
 
 
 class Store:
-    """Use it inside `writing_to`."""
+    """Made by `open_store`. Copies of it may work side by side in other processes, on different run ids."""
 
-    def __init__(self, out: str, *, partial: bool) -> None:
+    def __init__(self, out: str, run_ids: set[str], *, write_partial: bool) -> None:
         self._out = out
-        self._partial = partial
+        self._write_partial = write_partial
+        self._further_folders: dict[str, list[str]] = {}
+        plain_names = {as_file_name(run_id) for run_id in run_ids if names.is_usable_run_id(run_id)}
+        for name in sorted(os.listdir(out)):
+            plain_name = names.plain_folder_name(name)
+            if plain_name in plain_names:
+                self._further_folders.setdefault(plain_name, []).append(name)
 
-    def earlier(self, run_id: str, key: str) -> Run | None:
-        """What an earlier import wrote of this run."""
-        for path in self._places(run_id, key):
-            if (receipt := _import_receipt(path)) and (receipt.run_id, receipt.key) == (run_id, key):
-                return load_run(Location(path))
-        return None
+    def earlier_imports(self, run_id: str) -> dict[str, RecordedRun]:
+        """The runs with this id that are here already, by key. Raises InputError."""
+        if not names.is_usable_run_id(run_id):
+            return {}
+        plain_name, runs = as_file_name(run_id), {}
+        for name in plain_name, *self._further_folders.get(plain_name, ()):
+            path = os.path.join(self._out, name)
+            receipt = _receipt_of_import(path)
+            if receipt and receipt.run_id == run_id and receipt.key not in runs:
+                runs[receipt.key] = load_run(Location(path))
+        return runs
 
-    def keys(self, run_id: str) -> set[str]:
-        """The keys of the runs with this id that were imported before."""
-        folder = names.folder_name(run_id)
-        receipts = (_import_receipt(os.path.join(self._out, f)) for f in [folder, *self._keyed_folders.get(folder, ())])
-        return {receipt.key for receipt in receipts if receipt and receipt.run_id == run_id}
+    def save(self, run: RecordedRun, earlier: dict[str, RecordedRun]) -> tuple[str | None, list[str]]:
+        """Write the run if it should be written. Returns where it then is, and notes. Raises InputError."""
+        if "nothing_intact" in kinds_of(run.problems):
+            return None, []
+        names.check_run_id(run.run_id, f"trace {run.trace_id}")
+        versions = [earlier[key] for key in (run.key, *run.former_keys) if key in earlier]
+        if not versions:
+            if not (trust.is_whole(run) or self._write_partial):
+                return None, []
+            with file_errors(os.path.join(self._out, as_file_name(run.run_id)), "write"):
+                return self._create(run), []
+        latest, *younger = versions
+        with file_errors(latest.path, "write"):
+            kept, notes = self._what_to_keep(run, latest)
+            self._replace(latest, kept)
+            for stub in younger:
+                if trust.is_whole(run) and not trust.is_changed(stub):
+                    _remove_import(str(stub.path))
+        return latest.path if kept is run else None, notes
 
-    def save(self, run: Run, earlier: Run | None) -> str | None:
-        """Write the run if it should be written, and return where it then is. Adds to its notes."""
-        with file_errors(earlier.path if earlier else os.path.join(self._out, names.folder_name(run.run_id)), "write"):
-            if earlier:
-                return self._update(run, earlier, str(earlier.path))
-            return self._create(run) if self._partial or run.status in WHOLE else None
+    def _what_to_keep(self, run: RecordedRun, earlier: RecordedRun) -> tuple[RecordedRun, list[str]]:
+        """What the directory of an earlier import should hold, now that `run` has arrived. The first case counts.
 
-    @cached_property
-    def _keyed_folders(self) -> dict[str, list[str]]:
-        folders: dict[str, list[str]] = {}
-        for name in os.listdir(self._out):
-            if found := _KEYED_FOLDER.fullmatch(name):
-                folders.setdefault(found[1], []).append(name)
-        return folders
+        1. Somebody changed it, and not just into a longer prefix of this whole run: refuse, and lose no edit.
+        2. This run is whole: it takes the place.
+        3. `--partial` asks for this run, it says something new or the earlier one is partial too, and no record would
+           be lost: it takes the place.
+        4. The run is known to have grown, or has new marks: the earlier records stay, under partial names.
+        5. This is only a worse copy: the earlier import stays as it is, but for late scores.
+        """
+        if trust.is_changed(earlier) and not (trust.is_whole(run) and _begins_with(run, earlier)):
+            problem = "it was changed after it was imported, so it is left as it is"
+            raise InputError(earlier.path, problem, "Move it away, or choose another --out")
+        if trust.is_whole(run):
+            return run, []
+        has_news = run.extent > earlier.extent or run.marks != earlier.marks
+        if self._write_partial and (has_news or trust.could_mislead(earlier)) and _holds_all_of(run, earlier):
+            return run, []
+        if has_news:
+            note = f"The earlier import in {earlier.path} is no longer the whole run, and is now marked as partial."
+            return replace(run, records=earlier.records, tails=earlier.tails, seal=earlier.seal), [note]
+        return replace(earlier, late=run.late), [f"The earlier import in {earlier.path} is left as it is."]
 
-    def _places(self, run_id: str, key: str) -> list[str]:
-        plain = os.path.join(self._out, names.folder_name(run_id))
-        suffix = re.sub("[^0-9a-f]", "0", key[:32]).ljust(32, "0")  # a key, too, comes from telemetry
-        return [plain, f"{plain}-{suffix[: names.SHORT_KEY]}", f"{plain}-{suffix}"]
-
-    def _create(self, run: Run) -> str:
-        for path in self._places(run.run_id, run.key):
-            if not os.path.lexists(path):
-                with self._staged(run) as staged:
-                    os.rename(staged, path)
-                return path
-            if _is_the_original(path, run):
-                return path
+    def _create(self, run: RecordedRun) -> str:
+        with self._staging() as staged:
+            write_imported_run(staged, run)
+            for name in names.folder_names(run.run_id, run.key):
+                path = os.path.join(self._out, name)
+                if move_if_free(staged, path) or _is_the_original(path, run):
+                    return path
         raise InputError(path, "another run is in the way", "Move it, or choose another --out")
 
-    def _update(self, run: Run, earlier: Run, path: str) -> str | None:
-        known = {fields_of(RSI, score).get("item_id") for score in earlier.late}
-        run.late = earlier.late + [s for s in run.late if fields_of(RSI, s).get("item_id") not in known]
-        if earlier.changed and not (run.status in WHOLE and _extends(run, earlier)):
-            problem = "it was changed after it was imported, so it is left as it is"
-            raise InputError(path, problem, "Move it away, or choose another --out")
-        has_news = run.extent > earlier.extent or run.marks != earlier.marks
-        if run.status in WHOLE or (self._partial and (has_news or earlier.could_mislead) and _holds(run, earlier)):
-            kept = run
-        elif has_news:
-            kept = replace(run, records=earlier.records, tails=earlier.tails, seal=earlier.seal)
-            run.notes.append(f"The earlier import in {path} is no longer the whole run, and is now marked as partial.")
-        else:
-            kept = replace(earlier, late=run.late)
-            run.notes.append(f"The earlier import in {path} is left as it is.")
-
-        if (kept.changed != earlier.changed) or receipt_for(kept).to_bytes() != receipt_for(earlier).to_bytes():
-            with self._staged(kept) as staged:
+    def _replace(self, earlier: RecordedRun, run: RecordedRun) -> None:
+        path = str(earlier.path)
+        if receipt_for(run).to_bytes() != receipt_for(earlier).to_bytes():
+            with self._staging() as staged:
+                write_imported_run(staged, run)
                 _swap_in(staged, path)
-        elif kept.late != earlier.late:
-            with self._staged(replace(kept, records={})) as staged:
-                os.replace(os.path.join(staged, names.LATE), os.path.join(path, names.LATE))
-        return path if kept is run else None
+        elif run.late != earlier.late:
+            with self._staging() as staged:
+                write_late_scores(staged, run.late)
+                move(os.path.join(staged, names.LATE), os.path.join(path, names.LATE))
 
     @contextmanager
-    def _staged(self, run: Run) -> Iterator[str]:
-        """The run, written out of sight, so that a full disk or a kill harms nothing."""
-        folder = os.path.join(self._out, names.STAGING, os.urandom(8).hex())
+    def _staging(self) -> Iterator[str]:
+        """A folder out of sight, so that a full disk or a kill while writing harms nothing."""
+        folder = os.path.join(self._out, names.STAGING, new_name())
         os.mkdir(folder)
         try:
-            _write(folder, run)
             yield folder
         finally:
-            if os.path.exists(folder):
-                shutil.rmtree(folder, ignore_errors=True)
+            remove_folder(folder)
 
 
-def _import_receipt(path: str) -> Receipt | None:
+def _receipt_of_import(path: str) -> Receipt | None:
     if not os.path.isdir(path) or os.path.islink(path):
         return None
     with file_errors(path, "read"):
         receipt = read_receipt(list_folder(path))
-    return receipt if receipt and receipt.written_by == "import" else None
+    return receipt if receipt and receipt.is_of_import else None
 
 
-def _is_the_original(path: str, run: Run) -> bool:
+def _is_the_original(path: str, run: RecordedRun) -> bool:
     """Whether this very run was already there, and not by an import."""
     with suppress(InputError):
-        if not (run.could_mislead or run.late or os.path.islink(path) or _import_receipt(path)):
+        if not (trust.could_mislead(run) or run.late or os.path.islink(path) or _receipt_of_import(path)):
             found = load_run(Location(path))
-            return (found.records, found.tails, found.status) == (run.records, run.tails, "complete")
+            return found.run_id == run.run_id and trust.is_whole(found) and found.stream_seals() == run.stream_seals()
     return False
 
 
-def _extends(run: Run, earlier: Run) -> bool:
-    return all(run.records.get(stream, [])[: len(old)] == old for stream, old in earlier.records.items())
+def _begins_with(run: RecordedRun, earlier: RecordedRun) -> bool:
+    return all(
+        seal_stream(islice(run.records.get(stream, ()), len(old)), "") == seal_stream(old, "")
+        for stream, old in earlier.records.items()
+    )
 
 
-def _holds(run: Run, earlier: Run) -> bool:
-    return all(Counter(old) <= Counter(run.records.get(stream, ())) for stream, old in earlier.records.items())
-
-
-def record_files(run: Run) -> dict[str, bytes]:
-    """The files that hold the run's three streams, by their paths within it."""
-    file_names = names.PARTIAL_FILES if run.could_mislead else names.FILES
-    files = {file_names[stream]: run.text(stream) for stream in (LEDGER, RSI) if stream in run.records}
-    for name, content in map(event_file, run.records.get(DECISION, ())):
-        if names.is_event_file_name(name) and name.isprintable() and "/" not in name:
-            files[f"{file_names[DECISION]}/{name}"] = content
-        elif run.status in WHOLE:
-            raise InputError(f"run {run.run_id}", f"{name[:80]!r} is no event file's name", "Check its producer")
-    return files
-
-
-def write_files(folder: str, files: dict[str, bytes]) -> None:
-    for subfolder in {name.partition("/")[0] for name in files if "/" in name}:
-        os.mkdir(f"{folder}/{subfolder}")
-    for name, content in files.items():
-        write_new_file(f"{folder}/{name}", content)
-
-
-def _write(folder: str, run: Run) -> None:
-    files = record_files(run)
-    events = [content for name, content in files.items() if name.startswith(f"{names.FILES[DECISION]}/")]
-    if events and (derived := derive(events)):
-        files[names.TRACE], files[names.SUMMARY] = derived
-    if run.late:
-        files[names.LATE] = b"".join(score + b"\n" for score in run.late)
-    files[names.RECEIPT] = receipt_for(run).to_bytes()
-    write_files(folder, files)
+def _holds_all_of(run: RecordedRun, earlier: RecordedRun) -> bool:
+    """Whether each of the earlier records is among the run's, in the same order."""
+    for stream, old in earlier.records.items():
+        remaining = iter(run.records.get(stream, ()))
+        if not all(record in remaining for record in old):  # `in` moves past what it has looked at
+            return False
+    return True
 
 
 def _swap_in(staged: str, path: str) -> None:
-    """Replace our files and keep the user's. `events/` goes first and comes last, so a kill leaves a partial run."""
+    """Replace our files in `path`, and keep the user's."""
     new = os.listdir(staged)
     for stream in DECISION, LEDGER:
-        whole, partial = (os.path.join(path, table[stream]) for table in (names.FILES, names.PARTIAL_FILES))
+        whole, partial = os.path.join(path, names.FILES[stream]), os.path.join(path, names.PARTIAL_FILES[stream])
         if os.path.lexists(whole) and not os.path.lexists(partial):
-            os.rename(whole, partial)
-    order = [names.TRACE, names.SUMMARY, names.LATE, names.FILES[RSI], names.PARTIAL_FILES[LEDGER], names.FILES[LEDGER]]
-    for name in *order, names.RECEIPT, names.PARTIAL_FILES[DECISION], names.FILES[DECISION]:
+            move(whole, partial)
+    for name in _ORDER_OF_SWAPPING:
         target = os.path.join(path, name)
         if os.path.lexists(target) and (name not in new or os.path.isdir(target)):
-            os.rename(target, os.path.join(staged, f"old-{name}"))
+            move(target, os.path.join(staged, f"old-{name}"))
         if name in new:
-            os.replace(os.path.join(staged, name), target)
+            move(os.path.join(staged, name), target)
+
+
+def _remove_import(path: str) -> None:
+    """Remove our files, whose records another directory now holds, and the folder unless the user has files in it."""
+    for name in _ORDER_OF_SWAPPING:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(path, name))  # a run that was too young for its key has no events/
+    with suppress(OSError):
+        os.rmdir(path)

@@ -2,9 +2,11 @@
 
 SkillSpecOtelError
 ├── InputError      2  bad usage, or a file that cannot be read or written
+│   └── TimedOutError  another program, or a lock, kept us waiting too long
 ├── NotFoundError   3  nothing to work on
-└── BackendError    4  a backend is unreachable or refusing
-    └── RejectedError  it works, but will not take these spans
+├── BackendError    4  a backend is unreachable or refusing
+│   └── RejectedError  it works, but will not take these spans
+└── ClosedPipeError 141  spans were going into a pipe, and its reader left
 """
 
 from __future__ import annotations
@@ -13,10 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from errno import EDQUOT, ENOENT, ENOSPC
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from skillspec_otel.model.results import Report
+from typing import Any
 
 
 class Exit(IntEnum):
@@ -25,20 +24,24 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     UNPROVEN = 3
     BACKEND = 4
+    CLOSED_PIPE = 141  # as a shell reports any program that a closed pipe ends
+
+
+_GRAVEST_FIRST = (Exit.CLOSED_PIPE, Exit.BACKEND, Exit.BAD_INPUT, Exit.FAILED, Exit.UNPROVEN)
 
 
 def gravest(codes: Iterable[Exit]) -> Exit:
     """The code to exit with when several apply."""
     present = set(codes)
-    return next((c for c in (Exit.BACKEND, Exit.BAD_INPUT, Exit.FAILED, Exit.UNPROVEN) if c in present), Exit.OK)
+    return next((code for code in _GRAVEST_FIRST if code in present), Exit.OK)
 
 
 class SkillSpecOtelError(Exception):
     """Says where, what is wrong, and what to do next. It never quotes a record or a credential."""
 
     exit_code = Exit.BAD_INPUT
-    report: Report | None = None
-    """What the job did achieve, when `export_runs` or `import_runs` raises."""
+    report: Any = None
+    """The `Report` of what the job did achieve, when `export_runs` or `import_runs` raises."""
 
     def __init__(self, place: object, problem: str, next_step: str) -> None:
         super().__init__(str(place), problem, next_step)
@@ -52,6 +55,10 @@ class InputError(SkillSpecOtelError):
     pass
 
 
+class TimedOutError(InputError):
+    pass
+
+
 class NotFoundError(SkillSpecOtelError):
     exit_code = Exit.UNPROVEN
 
@@ -62,6 +69,10 @@ class BackendError(SkillSpecOtelError):
 
 class RejectedError(BackendError):
     """Sending the same spans again would not help."""
+
+
+class ClosedPipeError(SkillSpecOtelError):
+    exit_code = Exit.CLOSED_PIPE
 
 
 @contextmanager

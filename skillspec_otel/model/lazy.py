@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from importlib import import_module
 
 
-def lazy_exports(package: str, modules: dict[str, list[str]]) -> Callable[[str], object]:
-    """A `__getattr__` for `package`, given the names that each of its modules holds."""
+class LazyExports:
+    """Gives a package its `__getattr__` and `__dir__`, from the names that each of its modules holds."""
 
-    def load(name: str) -> object:
-        for module, names in modules.items():
-            if name in names:
-                setattr(sys.modules[package], name, value := getattr(import_module(f"{package}.{module}"), name))
-                return value
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    def __init__(self, package: str, names_by_module: dict[str, list[str]]) -> None:
+        self._package = package
+        self._modules = {name: module for module, names in names_by_module.items() for name in names}
 
-    return load
+    def load(self, name: str) -> object:
+        if name not in self._modules:
+            raise AttributeError(f"module {self._package!r} has no attribute {name!r}")
+        module = import_module(f"{self._package}.{self._modules[name]}")
+        value = module if self._modules[name] == name else getattr(module, name)
+        setattr(sys.modules[self._package], name, value)
+        return value
+
+    def names(self) -> list[str]:
+        special = [name for name in vars(sys.modules[self._package]) if name.startswith("__")]
+        return sorted({*self._modules, *special})

@@ -8,7 +8,8 @@ the *next* record so that appending to a file never changes a record that is alr
 from __future__ import annotations
 
 import json
-from typing import Any, Final, Literal
+from collections.abc import Iterator
+from typing import Any, Final, Literal, Protocol
 
 import msgspec
 
@@ -21,6 +22,18 @@ STREAMS: Final[tuple[Stream, ...]] = (DECISION, LEDGER, RSI)
 Fields = dict[str, Any]
 Segment = dict[Stream, list[bytes]]
 """The next records of each stream."""
+
+
+class Records(Protocol):
+    """One stream's records in order, which can be read any number of times: a list or, for a huge run, a file."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[bytes]: ...
+
+
+RECORDS_A_BATCH: Final = 4096
+MOST_STREAM_BYTES_IN_MEMORY: Final = 4 * 2**20
 
 # In SkillSpec's own order, which summary.json follows.
 DECISION_KINDS: Final = (

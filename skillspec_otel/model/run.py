@@ -1,135 +1,92 @@
-"""A run in memory, its seal, and how far it can be trusted."""
+"""A run's records, and all that is known about them. `runs.trust` says how far such a run can be trusted."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from hashlib import sha256
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
-from skillspec_otel.model.records import DECISION, Fields, Segment, Stream, fields_of
+from skillspec_otel.model.problems import Problem
+from skillspec_otel.model.records import DECISION, Fields, Records, Stream, fields_of
+from skillspec_otel.model.seal import Extent, Marks, Seal, StreamSeal, seal_stream
 from skillspec_otel.model.spans import Attributes
 
-Status = Literal["complete", "masked", "unsealed", "open", "incomplete"]
-WHOLE: tuple[Status, ...] = ("complete", "masked", "unsealed")
+Status = Literal["complete", "masked", "unsealed", "open", "incomplete", "changed"]
 
-Extent = tuple[int, int]
-"""How far a run had grown: its records, then its files and the bytes after their last whole record."""
+NEVER_NS = 2**63
 
 
-class Marks(Struct, frozen=True, omit_defaults=True):
-    """What was done to a run before it was sent. Marks only ever add up."""
+class SpanOrigin(Struct, array_like=True, gc=False):
+    """Where and when one span was, and of which skill."""
 
-    masked: frozenset[str] = frozenset()
-    """Fields in which a value was masked, such as `ledger.command`."""
-    withheld: frozenset[str] = frozenset()
-    """What the verdict turns on and did not travel as it was. Such a run must not reach the aligner."""
-    unsealed: bool = False
-    """It began as another producer's spans, so nobody knows whether it is whole."""
-    rewritten: bool = False
-    """Its files were changed, not appended to, after they were sent."""
-
-    def __or__(self, other: Marks) -> Marks:
-        return Marks(
-            self.masked | other.masked,
-            self.withheld | other.withheld,
-            self.unsealed or other.unsealed,
-            self.rewritten or other.rewritten,
-        )
-
-    @property
-    def status(self) -> Status:
-        """The status of a run with these marks that is otherwise whole."""
-        if self.masked or self.withheld:
-            return "masked"
-        return "unsealed" if self.unsealed else "complete"
+    trace_id: str = ""
+    skill_id: str = ""
+    start_ns: int = NEVER_NS
+    end_ns: int = 0
+    resource: Attributes = {}
 
 
-_PLAIN_WORDS = {
-    "decision.data.input": "the task text",
-    "decision.input_sha256": "the task's hash",
-    "unrecorded_evidence": "evidence that the Recorder could not record",
-    "unrecorded_item": "an item that the Recorder could not record",
-    "another_ledger": "a ledger that alignment.json names",
-}
+class Origin(Struct, gc=False):
+    """The same for all of a run's spans. Filters go by this."""
+
+    trace_ids: set[str] = set()
+    skill_ids: set[str] = set()
+    start_ns: int = NEVER_NS
+    end_ns: int = 0
+    resources: list[Attributes] = []
+
+    def add_span(self, span: SpanOrigin) -> None:
+        self.trace_ids.add(span.trace_id)
+        if span.skill_id:
+            self.skill_ids.add(span.skill_id)
+        self.start_ns, self.end_ns = min(self.start_ns, span.start_ns), max(self.end_ns, span.end_ns)
+        if not self.resources or self.resources[-1] != span.resource:
+            self.resources.append(span.resource)
+
+    def add(self, other: Origin) -> None:
+        self.trace_ids |= other.trace_ids
+        self.skill_ids |= other.skill_ids
+        self.start_ns, self.end_ns = min(self.start_ns, other.start_ns), max(self.end_ns, other.end_ns)
+        self.resources += other.resources
 
 
-def in_plain_words(fields: Iterable[str]) -> str:
-    """Marks, as a person would say them."""
-    return ", ".join(_PLAIN_WORDS.get(field, field) for field in sorted(fields))
-
-
-class StreamSeal(Struct, frozen=True):
-    count: int
-    sha256: str
-    """Of the records and then the tail: for a file of lines, of the file."""
-    tail: str = ""
-
-    @classmethod
-    def of(cls, records: Iterable[bytes], tail: str = "") -> StreamSeal:
-        digest, count = sha256(), 0
-        for record in records:
-            digest.update(record)
-            count += 1
-        digest.update(tail.encode())
-        return cls(count, digest.hexdigest(), tail)
-
-
-class Ending(Struct):
-    """How a run's files end, past their last whole record."""
-
-    tails: dict[Stream, str]
-    """One for each stream that has a file."""
-    closed: bool = True
-    half_written_bytes: int = 0
-
-    @property
-    def trailing(self) -> int:
-        return sum(1 + len(tail.encode()) for tail in self.tails.values()) + self.half_written_bytes
-
-
-class Seal(Struct):
-    streams: dict[Stream, StreamSeal]
-    """One for each stream that has a file, even an empty one."""
-    closed: bool
-    extent: Extent
-    marks: Marks = Marks()
-
-
-class Run(Struct, kw_only=True):
+class RecordedRun(Struct, kw_only=True):
     run_id: str
     key: str
-    status: Status
-    records: Segment = {}
+    """Tells apart runs with one id. Empty for a run on disk with no receipt, since it follows from what is sent."""
+    records: dict[Stream, Records] = {}
+    """One entry for each stream that has a file, even an empty one."""
     tails: dict[Stream, str] = {}
     late: list[bytes] = []
     """Late scores: RSI evaluation items, each one line of JSON without a line end."""
     marks: Marks = Marks()
-    seal: Seal | None = None
-    """The longest seal that the records match."""
-    extent: Extent = (0, 0)
-    """The furthest that any span says the run had grown."""
-    resource: Attributes = {}
-    problems: list[str] = []
+    problems: list[Problem] = []
     """Why it is not whole."""
     notes: list[str] = []
+    seal: Seal | None = None
+    """The longest seal that the records match."""
+    extent: Extent = Extent()
+    """The furthest that any span says the run had grown."""
+    resource: Attributes = {}
     path: str | None = None
     """Its directory or RSI file, unless it came straight from telemetry."""
-    changed: bool = False
-    """Its directory no longer holds what was imported into it."""
 
-    @property
-    def could_mislead(self) -> bool:
-        """Whether the aligner might give this a verdict that the original would not get."""
-        return self.status not in WHOLE or bool(self.marks.withheld) or self.changed
+    # Only a run that came straight from telemetry has these.
+    trace_id: str = ""
+    origin: Origin | None = None
+    former_keys: list[str] = []
+    """The keys of versions that were sent before the records that make its key were there."""
 
-    def fields(self, stream: Stream) -> list[Fields]:
-        return [fields_of(stream, record) for record in self.records.get(stream, ())]
+    def fields(self, stream: Stream) -> Iterator[Fields]:
+        return (fields_of(stream, record) for record in self.records.get(stream, ()))
 
     def first_event(self) -> Fields:
-        return next((fields_of(DECISION, record) for record in self.records.get(DECISION, ())), {})
+        return next(self.fields(DECISION), {})
 
-    def text(self, stream: Stream) -> bytes:
-        """The file that holds the ledger or the RSI items."""
-        return b"".join(self.records.get(stream, ())) + self.tails.get(stream, "").encode()
+    def counts(self) -> dict[str, int]:
+        return {stream: len(records) for stream, records in self.records.items()}
+
+    def stream_seals(self) -> dict[Stream, StreamSeal]:
+        """The count and hash of what each stream holds now."""
+        return {stream: seal_stream(records, self.tails[stream]) for stream, records in self.records.items()}

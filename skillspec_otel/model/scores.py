@@ -14,19 +14,27 @@ EVALUATION = "evaluation"
 SCORE = "harness_rsi.evaluation"
 SCOPE = "harness_rsi.scope"
 VERDICT_METRIC = "skillspec.alignment/v1"
+PUBLISHED = "published"
+"""In a published verdict: when it was published. Its `time` is the run's end."""
 
 
 def score(name: str, value: SupportsFloat, target: SupportsFloat, weight: SupportsFloat | None = None) -> Fields:
     if not isinstance(name, str) or not name.strip():
         raise InputError("the score", "it has no name", "Give it a versioned one, such as task_correctness/v1")
     fields: Fields = {"name": name}
-    for field, number in ("value", value), ("target", target), *([("weight", weight)] if weight is not None else []):
+    numbers = {"value": value, "target": target} | ({} if weight is None else {"weight": weight})
+    for field, number in numbers.items():
         if not hasattr(number, "__float__") or not isfinite(number):
             raise InputError(f"score {name}", f"its {field} is not a finite number", "Leave out what was not measured")
         fields[field] = int(number) if isinstance(number, int) else float(number)
     if fields.get("weight", 1) <= 0:
         raise InputError(f"score {name}", "its weight is not above 0", "Leave it out for the default of 1")
     return fields
+
+
+def is_verdict(item: Fields) -> bool:
+    scored = item.get(SCORE)
+    return type(scored) is dict and scored.get("name") == VERDICT_METRIC
 
 
 def new_late_id() -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
 
-# We send str, bool, int, float and tuples of str, and one type under each key.
+# We send str, bool, int, float and tuples of str, and one type under each key: see `formats.common.Encodings`.
 # A backend may hand back any JSON value, or bytes.
 Attributes = dict[str, Any]
 
@@ -54,3 +54,9 @@ class Batch(Struct):
     notes: list[str] = []
     unfinished: bytes = b""
     """A last line that is still being written."""
+    is_not_spans: bool = False
+    """The file is in no format of spans at all."""
+
+    def add(self, other: Batch) -> None:
+        self.spans += other.spans
+        self.seen += other.seen

@@ -6,6 +6,7 @@ import re
 
 # Controls, line separators, the marks that reverse reading order, and surrogates, which cannot be printed at all.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+_MOST_NAMED = 3
 
 
 def printable(text: object) -> str:
@@ -16,6 +17,12 @@ def printable(text: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: list[str]) -> str:
+    """Such as `a, b, c and 4 more`."""
+    rest = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + rest
 
 
 def markdown_text(text: object) -> str:

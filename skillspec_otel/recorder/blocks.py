@@ -6,24 +6,19 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from opentelemetry import context, trace
 from opentelemetry.trace import StatusCode
 
-from skillspec_otel.model.run import Marks
+from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
+from skillspec_otel.recorder.recording import Recording
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.values import clip
 
-if TYPE_CHECKING:
-    from skillspec_otel.recorder.run import Run
-
-LOST_EVIDENCE = Marks(withheld=frozenset(["unrecorded_evidence"]))
-LOST_ITEM = Marks(masked=frozenset(["unrecorded_item"]))
-
 
 class Position(NamedTuple):
-    run: Run | None = None
+    recording: Recording | None = None
     item_id: str | None = None
     turn_id: str | None = None
     phase: str | None = None
@@ -41,19 +36,14 @@ position_in_context = _position.get
 
 def current_position() -> Position:
     position = _position.get()
-    if position.run is None:
+    if position.recording is None:
         return next(filter(None, (find() for find in position_finders)), position)
     return position
 
 
-def position_in(run: Run) -> Position:
+def position_in(recording: Recording) -> Position:
     position = current_position()
-    return position if position.run is run else _NOWHERE
-
-
-def current_run() -> Run | None:
-    """The run that this thread or task is in, if any."""
-    return current_position().run
+    return position if position.recording is recording else _NOWHERE
 
 
 class Block:
@@ -61,25 +51,25 @@ class Block:
 
     _loss: Marks | None = None
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._tokens: tuple[Token[Position], Any] | None = None
 
     def __enter__(self) -> Self:
         try:
             self._enter()
         except Exception as error:
-            if self._run.settings.strict:
+            if self._recording.settings.strict:
                 self._leave()
-            self._run.fail(error, self._loss)
+            self._recording.fail(error, self._loss)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        is_failure = kind and kind is not GeneratorExit and not (isinstance(error, SystemExit) and not error.code)
+        is_ordinary_end = kind is GeneratorExit or (isinstance(error, SystemExit) and not error.code)
         try:
-            self._exit(kind.__name__ if kind and is_failure else None)
+            self._exit(None if kind is None or is_ordinary_end else kind.__name__)
         except Exception as failure:
-            self._run.fail(failure, self._loss, may_raise=kind is None)
+            self._recording.fail(failure, self._loss, may_raise=kind is None)
         finally:
             self._leave()
 
@@ -114,16 +104,16 @@ class Block:
 class _Grouping(Block):
     """A block whose span carries no record."""
 
-    def __init__(self, run: Run, name: str) -> None:
-        super().__init__(run)
+    def __init__(self, recording: Recording, name: str) -> None:
+        super().__init__(recording)
         self._name = str(name)
         self._span: trace.Span | None = None
 
     def _start(self, name: Callable[[str], str], attribute: str | None = None) -> trace.Span:
-        track = self._run.track()
-        shown = clip(track.encoder.masker.text(self._name))
-        attributes = track.encoder.stamp() | ({attribute: shown} if attribute else {})
-        self._span = track.tracing.start(name(shown), track.parent(), time.time_ns(), attributes)
+        live = self._recording.for_items()
+        shown = clip(live.encoder.masker.text(self._name))
+        attributes = live.encoder.identity() | ({attribute: shown} if attribute else {})
+        self._span = live.tracing.start(name(shown), live.parent(), time.time_ns(), attributes)
         return self._span
 
     def _exit(self, error_type: str | None) -> None:
@@ -136,7 +126,7 @@ class _Grouping(Block):
 class Turn(_Grouping):
     def _enter(self) -> None:
         self._become_current(
-            self._start(str), Position(self._run, self._name, self._name, position_in(self._run).phase)
+            self._start(str), Position(self._recording, self._name, self._name, position_in(self._recording).phase)
         )
 
 
@@ -146,15 +136,15 @@ class PhaseBlock(_Grouping):
     def _enter(self) -> None:
         self._become_current(
             self._start(labels.phase_span_name, keys.PHASE),
-            position_in(self._run)._replace(run=self._run, phase=self._name),
+            position_in(self._recording)._replace(recording=self._recording, phase=self._name),
         )
-        self._run.record("phase_started")
+        self._recording.add_row("phase_started", self._name, {})
 
     def _exit(self, error_type: str | None) -> None:
         try:
             outcome = {"message": error_type} if error_type else {}
-            self._run.record("phase_blocked" if error_type else "phase_completed", phase=self._name, **outcome)
-            self._run.track(for_evidence=True).seal()
+            self._recording.add_row("phase_blocked" if error_type else "phase_completed", self._name, outcome)
+            self._recording.for_evidence().seal()
         finally:
             super()._exit(error_type)
 
@@ -165,12 +155,20 @@ class Step(Block):
     _loss = LOST_ITEM
 
     def __init__(
-        self, run: Run, kind: str, subject: str, version: object, name: str | None, data: Any, *, is_parent: bool = True
+        self,
+        recording: Recording,
+        kind: str,
+        subject: str,
+        version: object,
+        name: str | None,
+        data: Any,
+        *,
+        is_parent: bool = True,
     ) -> None:
-        super().__init__(run)
+        super().__init__(recording)
         self._is_parent = is_parent
         self.kind, self.subject, self.version, self.name, self.data = kind, subject, version, name, data
-        self.id = run.next_item_id()
+        self.id = recording.next_item_id()
         self._span: trace.Span | None = None
 
     def update(
@@ -184,21 +182,21 @@ class Step(Block):
             self.data = self.data | data if isinstance(self.data, dict) and isinstance(data, dict) else data
 
     def _enter(self) -> None:
-        track = self._run.track()
-        _, self._parent_id, turn_id, phase = position_in(self._run)
+        live = self._recording.for_items()
+        _, self._parent_id, turn_id, phase = position_in(self._recording)
         self._start_ns = time.time_ns()
         # Unnamed until it ends, when its record has been masked.
-        self._span = track.tracing.start("step", track.parent(), self._start_ns)
+        self._span = live.tracing.start("step", live.parent(), self._start_ns)
         if self._is_parent:
-            self._become_current(self._span, Position(self._run, self.id, turn_id, phase))
+            self._become_current(self._span, Position(self._recording, self.id, turn_id, phase))
 
     def _exit(self, error_type: str | None) -> None:
         if not self._span:
             return
-        item = self._run.item(
-            self.kind, self.subject, self.version, self.name, self.data, self.id, self._parent_id, self._start_ns
+        item = self._recording.new_item(
+            self.id, self._parent_id, self._start_ns, self.kind, self.subject, self.version, self.name, self.data
         )
         item["duration_ms"] = (time.time_ns() - self._start_ns) // 1000 / 1000
         if error_type:
             item["error_type"] = error_type
-        self._run.add_item(item, live=self._span)
+        self._recording.add_item(item, started=self._span)

@@ -12,7 +12,7 @@ from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION_KINDS, Fields, event_file_name, event_record
 from skillspec_otel.recorder.live_run import to_json
 from skillspec_otel.runs.skillspec import find_skillspec
-from skillspec_otel.runs.spec import fingerprint_of, read_spec
+from skillspec_otel.runs.spec import fingerprint_of, read_skill_spec
 
 
 class Phase(msgspec.Struct, frozen=True):
@@ -42,7 +42,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     """All that `skillspec decide` printed."""
 
 
-def typed(answer: Fields, run_id: str) -> Decision:
+def decision_from(answer: Fields, run_id: str) -> Decision:
     derived = {
         "run_id": run_id,
         "matched_rules": [rule["id"] for rule in answer.get("matched_rules", ())],
@@ -61,12 +61,25 @@ def event_records(events: list[Fields], run_id: str) -> list[bytes]:
     return records
 
 
+def with_fields(own: Fields, given: Fields) -> Fields:
+    """What we state of a record, and then the harness's fields. One that says otherwise is kept under another name."""
+    record = own | given
+    for name in own.keys() & given.keys():
+        record[name] = own[name]
+        if not (isinstance(given[name], str) and given[name] == own[name]):
+            other_name = f"given_{name}"
+            while other_name in record:
+                other_name = f"given_{other_name}"
+            record[other_name] = given[name]
+    return record
+
+
 def own_event(kind: str, data: Fields) -> Fields:
     if kind not in DECISION_KINDS:
         advice = f"Use one of {', '.join(DECISION_KINDS)}"
         raise InputError("run.decision", f"the aligner stops on an event of kind {kind!r}", advice)
     # A copy, since the harness may go on changing what it passed.
-    data = msgspec.json.decode(to_json({"event": kind, **data}))
+    data = msgspec.json.decode(to_json(with_fields({"event": kind}, data)))
     return {"timestamp_unix_ms": time.time_ns() // 10**6, "kind": kind, "data": dict(sorted(data.items()))}
 
 
@@ -74,14 +87,14 @@ def envelopes(own_events: list[Fields], spec_path: str | None) -> list[Fields]:
     """Events that the harness made itself, each with the facts of the whole decision, less those not to be recorded."""
     data = {event["kind"]: event["data"] for event in own_events}
     loaded, task = data.get("spec_loaded", {}), data.get("input_received", {}).get("input")
-    spec = read_spec(spec_path) if spec_path else None
+    spec = read_skill_spec(spec_path) if spec_path else None
     facts = {
         "skill_id": spec.id if spec else str(loaded.get("skill_id", "unknown")),
         "spec_schema": spec.schema if spec else str(loaded.get("schema", "skillspec/v0")),
         "spec_fingerprint": fingerprint_of(spec_path) if spec_path and find_skillspec() else None,
         "input_sha256": f"sha256:{sha256(task.encode()).hexdigest()}" if isinstance(task, str) else None,
     }
-    recorded = (spec and spec.trace and spec.trace.record) or DECISION_KINDS
+    recorded = spec.trace.record if spec and spec.trace and spec.trace.record else DECISION_KINDS
     return [
         {
             "schema": "skillspec.trace/v0",

@@ -7,26 +7,27 @@ import time
 
 from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.text import printable
-from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.report.display import masked_text
 
 _logger = logging.getLogger("skillspec_otel")
 _QUIET_S = 60
+_MOST_REMEMBERED = 1000
 _last_said: dict[str, float] = {}
 
 
 def warn(problem: str, run_id: str = "") -> None:
     now = time.monotonic()
     if now - _last_said.get(problem, -_QUIET_S) >= _QUIET_S:
-        if len(_last_said) > 1000:
+        if len(_last_said) > _MOST_REMEMBERED:
             _last_said.clear()
         _last_said[problem] = now
-        _logger.warning(
-            "%s", printable(Masker(Policy()).text(f"skillspec-otel: {run_id and f'run {run_id}: '}{problem}"))
-        )
+        about = f"run {run_id}: " if run_id else ""
+        _logger.warning("%s", printable(masked_text(f"skillspec-otel: {about}{problem}")))
 
 
 def describe(error: Exception) -> str:
     """Of another library's error only the type, since its message may quote what was being recorded."""
     if isinstance(error, SkillSpecOtelError):
         return str(error)
-    return f"recording failed with {type(error).__name__}{f': {error.strerror}' if isinstance(error, OSError) else ''}"
+    reason = f": {error.strerror}" if isinstance(error, OSError) else ""
+    return f"recording failed with {type(error).__name__}{reason}"

@@ -7,6 +7,8 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from weakref import WeakValueDictionary
 
 import msgspec
 from opentelemetry import trace
@@ -14,12 +16,13 @@ from opentelemetry.trace import Link, StatusCode
 
 from skillspec_otel.model.errors import file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, MAX_NESTING, RSI, STREAMS, Fields, Stream
-from skillspec_otel.model.run import Ending, Marks
+from skillspec_otel.model.seal import LOST_EVIDENCE, FileEnds, Marks
 from skillspec_otel.model.spans import Span
-from skillspec_otel.recorder.tracing import Tracing, finish, is_worker_process
+from skillspec_otel.recorder.tracing import Tracing, end_as
 from skillspec_otel.runs.checks import check_limits
-from skillspec_otel.runs.live_writer import Journal
+from skillspec_otel.runs.live_writer import LiveWriter
 from skillspec_otel.runs.receipt import Receipt
+from skillspec_otel.system.forks import SharedFlag, at_fork, is_worker_process
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder
 from skillspec_otel.wire.identity import trace_id_of
@@ -28,6 +31,7 @@ from skillspec_otel.wire.masking import Policy
 _SEAL_EVERY_NS = 5 * 10**9
 _BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that they do not flood the host's queue
 
+_open_runs: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
@@ -42,7 +46,7 @@ def to_json(fields: Fields) -> bytes:
     return text
 
 
-class Track:
+class LiveRun:
     def __init__(
         self,
         run_id: str,
@@ -51,8 +55,9 @@ class Track:
         *,
         trace_dir: str | None,
         host: trace.Span,
-        follows: Track | None,
+        follows: LiveRun | None,
         on_failure: Callable[[Exception], None],
+        on_undelivered: Callable[[Exception], None],
     ) -> None:
         now_ns = time.time_ns()
         self.run_id = run_id
@@ -60,6 +65,7 @@ class Track:
         self.tracing = tracing
         self.encoder = Encoder(run_id, policy, time_ns=now_ns, key=os.urandom(16).hex())
         self.has_decision = False
+        self.on_undelivered = on_undelivered
         self._on_failure = on_failure
         self._lock = threading.Lock()
         self._counts = dict.fromkeys(STREAMS, 0)
@@ -67,7 +73,11 @@ class Track:
         self._rows_sent_ns = 0
         self._seal_due_ns = now_ns + _SEAL_EVERY_NS
         self._is_closed = False
-        self._receipt = Receipt(
+        self._marks = Marks()
+        self._child_recorded_evidence: SharedFlag | None = None
+        _open_runs[self.encoder.key] = self
+        tracing.report_losses_to(self, self.encoder.key)
+        receipt = Receipt(
             format=1,
             written_by="recorder",
             run_id=run_id,
@@ -76,14 +86,14 @@ class Track:
             content=policy.content,
             mask=policy.patterns,
         )
-        self._journal: Journal | None = None
+        self._writer: LiveWriter | None = None
         if trace_dir is not None:
             try:
                 with file_errors(trace_dir, "write"):
-                    self._journal = Journal(trace_dir, self._receipt)
+                    self._writer = LiveWriter(trace_dir, receipt)
             except Exception as error:
                 on_failure(error)
-        self.path = self._journal.path if self._journal else None
+        self.path = self._writer.path if self._writer else None
         self.root = self._start_root(host, follows, now_ns)
         self._trace_id = self.root.get_span_context().trace_id
         self._is_traced = self.root.is_recording()
@@ -91,7 +101,7 @@ class Track:
     @property
     def is_kept(self) -> bool:
         """Whether what is recorded goes anywhere."""
-        return self._journal is not None or self._is_traced
+        return self._writer is not None or self._is_traced
 
     def parent(self) -> trace.Span | None:
         """None, for the current span, if that is in this run's trace; otherwise the run's own."""
@@ -99,7 +109,7 @@ class Track:
 
     def add_decision(self, records: list[bytes]) -> None:
         with self._lock:
-            self._keep(lambda journal: journal.write_decision(records))
+            self._write(lambda writer: writer.write_decision(records))
             self._counts[DECISION] = len(records)
             spans = self.encoder.encode({DECISION: records})
         self.root.set_attributes(labels.decision_summary(spans))
@@ -118,16 +128,16 @@ class Track:
         self._seal_if_due(now_ns)
 
     def add_item(
-        self, fields: Fields, now_ns: int, *, parent: trace.Span | None, live: trace.Span | None = None
+        self, fields: Fields, now_ns: int, *, parent: trace.Span | None, started: trace.Span | None = None
     ) -> None:
-        """`live` is the item's span, if it was started when the item began."""
+        """`started` is the item's span, if it was started when the item began."""
         text = to_json(fields)
         with self._lock:
             span, *parts = self.encoder.encode_item(self._record(RSI, text))
-        if live:
-            live.update_name(span.name)
-            live.set_attributes(span.attributes)
-            finish(live, span)
+        if started:
+            started.update_name(span.name)
+            started.set_attributes(span.attributes)
+            end_as(started, span)
         else:
             self.tracing.emit(span, parent)
         if parts:
@@ -135,27 +145,34 @@ class Track:
         self._seal_if_due(now_ns)
 
     def mark(self, marks: Marks) -> None:
-        """Say that something was not recorded, so that the run cannot pass for whole."""
-        if os.getpid() == self.pid:
-            with self._lock:
-                if marks | self._receipt.marks == self._receipt.marks:
-                    return
-                self._receipt.marks |= marks
-                self._keep(lambda journal: journal.write_receipt(self._receipt))
+        """Say that something was not recorded, so that the run cannot pass for whole: on disk, and in telemetry."""
+        is_forked = os.getpid() != self.pid
+        # In a forked process the lock may be held for ever, by a thread that only the parent has.
+        with nullcontext() if is_forked else self._lock:
+            if self._marks.includes(marks):
+                return
+            self._marks |= marks
+            if is_forked and marks.withheld and self._child_recorded_evidence:
+                self._child_recorded_evidence.set()  # so the parent's seal says so too, should this span be lost
+            self._write(lambda writer: writer.add_marks(marks))
         self.tracing.emit(self.encoder.mark_span(marks, time.time_ns()), self.root)
+        if is_forked:
+            self.tracing.send_queued()
 
     def seal(self) -> None:
         now_ns = time.time_ns()
         with self._lock:
             spans = self._encode_rows()
             tails = {stream: "" if stream == DECISION else "\n" for stream, count in self._counts.items() if count}
-            seal = self.encoder.seal(Ending(tails, closed=self._is_closed), self._receipt.marks)
+            if self._child_recorded_evidence and self._child_recorded_evidence.is_set():
+                self._marks |= LOST_EVIDENCE
+            seal = self.encoder.seal(FileEnds(tails), self._marks, closed=self._is_closed)
             self._seal_due_ns = now_ns + _SEAL_EVERY_NS
-            if self._is_closed and self._journal:
-                self._journal.close()
+            if self._is_closed and self._writer:
+                self._writer.close()
         self._emit([*spans, self.encoder.seal_span(seal, now_ns)], self.root)
         if self._is_closed and is_worker_process():
-            self.tracing.flush()
+            self.tracing.send_queued()  # such a process ends without waiting for it
 
     def close(self, error_type: str | None = None) -> None:
         """Records that still come after this each get a further closed seal."""
@@ -163,34 +180,38 @@ class Track:
             self.root.set_status(StatusCode.ERROR, error_type)
         self.root.end()
         self._is_closed = True
+        _open_runs.pop(self.encoder.key, None)
         self.seal()
 
-    def _start_root(self, host: trace.Span, follows: Track | None, now_ns: int) -> trace.Span:
-        run_id, stamp, context = self.encoder.run_id, self.encoder.stamp(), host.get_span_context()
+    def prepare_for_fork(self) -> None:
+        self._child_recorded_evidence = self._child_recorded_evidence or SharedFlag()
+
+    def _start_root(self, host: trace.Span, follows: LiveRun | None, now_ns: int) -> trace.Span:
+        run_id, identity, context = self.encoder.run_id, self.encoder.identity(), host.get_span_context()
         links = [Link(follows.root.get_span_context())] if follows else []
         if not context.trace_flags.sampled:
             links += [Link(context)] if context.is_valid else []
-            return self.tracing.start_in_computed_trace(run_id, keys.RUN_SPAN, now_ns, stamp, links)
-        root = self.tracing.start(keys.RUN_SPAN, host, now_ns, stamp, links)
+            return self.tracing.start_in_computed_trace(run_id, keys.RUN_SPAN, now_ns, identity, links)
+        root = self.tracing.start(keys.RUN_SPAN, host, now_ns, identity, links)
         if (trace_id := f"{context.trace_id:032x}") != trace_id_of(run_id):
-            pointer, links = stamp | {keys.POINTER: trace_id}, [Link(root.get_span_context())]
+            pointer, links = identity | {keys.POINTER: trace_id}, [Link(root.get_span_context())]
             self.tracing.start_in_computed_trace(run_id, keys.POINTER_SPAN, now_ns, pointer, links).end(now_ns)
         return root
 
     def _record(self, stream: Stream, text: bytes) -> bytes:
-        if self._journal:
-            self._keep(lambda journal: journal.append(stream, text))
+        if self._writer:
+            self._write(lambda writer: writer.append(stream, text))
         self._counts[stream] += 1
         return text if self._counts[stream] == 1 else b"\n" + text
 
-    def _keep(self, write: Callable[[Journal], None]) -> None:
-        if journal := self._journal:
+    def _write(self, write: Callable[[LiveWriter], None]) -> None:
+        if writer := self._writer:
             try:
-                with file_errors(journal.path, "write"):
-                    write(journal)
+                with file_errors(writer.path, "write"):
+                    write(writer)
             except Exception as error:
-                self._journal = None
-                journal.abandon()
+                self._writer = None
+                writer.abandon()
                 self._on_failure(error)
 
     def _encode_rows(self) -> list[Span]:
@@ -204,3 +225,12 @@ class Track:
     def _seal_if_due(self, now_ns: int) -> None:
         if self._is_closed or now_ns > self._seal_due_ns:
             self.seal()
+
+
+def _prepare_open_runs_for_fork() -> None:
+    for reference in _open_runs.valuerefs():  # a copy, since other threads may be opening runs
+        if live := reference():
+            live.prepare_for_fork()
+
+
+at_fork(before=_prepare_open_runs_for_fork)

@@ -10,17 +10,20 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import wraps
 from typing import Any, Literal, SupportsFloat, TypeVar, cast
 
+import msgspec
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import TracerProvider
 
 from skillspec_otel.conventions.boundary import Boundary, load_boundary
 from skillspec_otel.model.scores import late_item, new_late_id, score
-from skillspec_otel.recorder.blocks import Step, current_run
+from skillspec_otel.recorder.blocks import Step, current_position
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.processor import ItemProcessor
-from skillspec_otel.recorder.run import Run, Settings, new_run_id
-from skillspec_otel.recorder.tracing import Tracing, choose_provider, is_worker_process
+from skillspec_otel.recorder.recording import Recording, Settings, new_run_id
+from skillspec_otel.recorder.run import Run
+from skillspec_otel.recorder.tracing import Tracing, choose_provider
 from skillspec_otel.runs.names import check_run_id
+from skillspec_otel.system.forks import is_worker_process
 from skillspec_otel.wire.keys import RUN_ID
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.masking import Policy
@@ -64,16 +67,17 @@ class Recorder:
 
         `task` is the id by which `rsi compare` pairs runs. `spec` is for a harness that evaluates the spec itself.
         """
-        if run_id is None:
-            run_id = new_run_id()
-        return Run(self._settings, run_id, task, None if spec is None else os.fspath(spec))
+        run_id = new_run_id() if run_id is None else str(run_id)
+        return Run(Recording(self._settings, run_id, task, None if spec is None else os.fspath(spec)))
 
     def step(self, kind: str, subject: str, version: object = None, *, name: str | None = None) -> Callable[[F], F]:
         """Decorate a function so that each call in a run is a timed item. No argument or result is captured."""
 
         def block(*, is_parent: bool = True) -> AbstractContextManager[object]:
-            run = current_run()
-            return Step(run, kind, subject, version, name, None, is_parent=is_parent) if run else nullcontext()
+            recording = current_position().recording
+            if recording is None:
+                return nullcontext()
+            return Step(recording, kind, subject, version, name, None, is_parent=is_parent)
 
         def decorate(function: F) -> F:
             @wraps(function)
@@ -120,11 +124,11 @@ class Recorder:
         try:
             now_ns, run_id = time.time_ns(), check_run_id(str(run_id), "recorder.evaluate")
             item = late_item(run_id, new_late_id(), score(name, value, target, weight), now_ns, turn)
-            span, tracing = late_span(run_id, item, self._settings.policy, time_ns=now_ns, key=key), self._tracing()
-            sent_id = span.attributes[RUN_ID]
+            span, _ = late_span(run_id, msgspec.json.encode(item), self._settings.policy, time_ns=now_ns, key=key)
+            sent_id, tracing = span.attributes[RUN_ID], self._tracing()
             tracing.start_in_computed_trace(sent_id, span.name, now_ns, span.attributes).end(now_ns)
             if is_worker_process():
-                tracing.flush()
+                tracing.send_queued()
         except Exception as error:
             if self._settings.strict:
                 raise
@@ -132,11 +136,12 @@ class Recorder:
 
     def span_processor(self) -> SpanProcessor:
         """Add this to the tracer provider of a harness that already emits GenAI, OpenInference or OpenLLMetry spans."""
-        return ItemProcessor(self._settings.boundary, self.run, strict=self._settings.strict)
+        return ItemProcessor(self._settings)
 
     def flush(self) -> bool:
-        """Send what is queued. False if that failed, or if the backend took nothing for three seconds."""
-        return all([tracing.flush() for tracing in list(self._tracings.values())])  # noqa: C419 (flush every one)
+        """Send what is queued. False if a span was lost since the last flush, or the backend stalls for 3 seconds."""
+        results = [tracing.flush() for tracing in list(self._tracings.values())]
+        return all(results)
 
     def _tracing(self) -> Tracing:
         # Chosen anew for each run, because a host may set its provider up after it makes the Recorder.

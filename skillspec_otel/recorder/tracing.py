@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
-import sys
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -18,12 +16,12 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode,
 
 from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span
 from skillspec_otel.model.version import __version__
-from skillspec_otel.recorder.delivery import STALL_S, OwnProvider, own_provider
+from skillspec_otel.recorder.own_provider import OwnProvider, own_provider
+from skillspec_otel.recorder.queue import STALL_S, Owner
 from skillspec_otel.wire.identity import trace_id_of
 from skillspec_otel.wire.masking import Policy
 
 _chosen_trace_id: ContextVar[int] = ContextVar("skillspec_otel.trace_id")
-_FIRST_PID = os.getpid()
 
 
 class _ChosenIds(RandomIdGenerator):
@@ -39,16 +37,12 @@ def choose_provider(given: TracerProvider | None, policy: Policy) -> TracerProvi
     return own_provider(policy) if given is None and isinstance(provider, trace.ProxyTracerProvider) else provider
 
 
-def is_worker_process() -> bool:
-    """Such a process ends without running exit handlers, so what it records must be flushed at once."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    return os.getpid() != _FIRST_PID or bool(multiprocessing and multiprocessing.parent_process())
-
-
 class Tracing:
     def __init__(self, provider: TracerProvider) -> None:
         self.provider = provider
         self._tracer = provider.get_tracer(SCOPE_NAME, __version__)
+        self._queue = provider.queue if isinstance(provider, OwnProvider) else None
+        self._lost_spans_reported = self._queue.lost_spans if self._queue else 0
         self._stuck: threading.Thread | None = None
         if isinstance(self._tracer, SdkTracer):
             # Our own copy, so the host's sampling and ids stay as they are for its other spans.
@@ -82,12 +76,25 @@ class Tracing:
             _chosen_trace_id.reset(token)
 
     def emit(self, span: Span, parent: trace.Span | None) -> None:
-        finish(self.start(span.name, parent, span.start_ns, span.attributes), span)
+        end_as(self.start(span.name, parent, span.start_ns, span.attributes), span)
+
+    def report_losses_to(self, owner: Owner, run_key: str) -> None:
+        """Only our own provider can tell. A host's keeps its own counsel."""
+        if self._queue:
+            self._queue.owners[run_key] = owner
 
     def flush(self) -> bool:
+        """Whether everything since the last flush was delivered, as far as the provider tells."""
+        is_sent = self.send_queued()
+        if not self._queue:
+            return is_sent
+        reported, self._lost_spans_reported = self._lost_spans_reported, self._queue.lost_spans
+        return is_sent and reported == self._lost_spans_reported
+
+    def send_queued(self) -> bool:
         """Bounded, though the SDK's own flush ignores its timeout."""
-        if isinstance(self.provider, OwnProvider):
-            return self.provider.force_flush()
+        if self._queue:
+            return self._queue.wait_until_empty()
         if self._stuck and self._stuck.is_alive():
             return False
         results: list[bool] = []
@@ -99,7 +106,7 @@ class Tracing:
         return bool(results and results[0])
 
 
-def finish(live: trace.Span, span: Span) -> None:
+def end_as(live: trace.Span, span: Span) -> None:
     for event in span.events:
         live.add_event(event.name, event.attributes, event.time_ns)
     if span.error is not None:

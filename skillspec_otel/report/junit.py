@@ -11,7 +11,7 @@ from skillspec_otel.report import summary
 
 def junit(gate: Gate) -> bytes:
     suites: dict[str, list[TestCase]] = {}
-    for run in gate.runs:
+    for run in gate.judgements:
         skill = printable(run.skill_id or "unknown")
         case = TestCase(printable(run.run_id), skill)
         if run.verdict != "pass" or run.findings:

@@ -17,7 +17,7 @@ def _table(header: list[str], rows: list[list[object]]) -> list[str]:
 
 def markdown(gate: Gate) -> str:
     lines = ["## SkillSpec alignment", "", f"**{summary.conclusion(gate)}** {summary.tally(gate)}", ""]
-    if gate.runs:
+    if gate.judgements:
         columns = ["pass", "fail", "unproven", "with_findings", "decision_only"]
         by_skill = summary.counts_by(gate, lambda run: run.skill_id)
         rows: list[list[object]] = [
@@ -29,7 +29,7 @@ def markdown(gate: Gate) -> str:
         lines += ["### Runs to look at", "", *_table(["Verdict", "Run", "Why"], rows)]
         if len(troubled) > len(rows):
             lines += [f"And {counted(len(troubled) - len(rows), 'more run')}.", ""]
-    if causes := summary.missing_proof(gate):
+    if causes := summary.causes_of_missing_proof(gate):
         rows = [[c.title, count, row] for c in causes for count, row in c.proofs[:_MOST_PROOFS_A_CAUSE]]
         lines += ["### Missing proof", "", *_table(["Cause", "Runs", "The row that would supply it"], rows)]
     lines += [f"- {markdown_text(error)}" for error in gate.errors[:_MOST_RUNS_LISTED]]

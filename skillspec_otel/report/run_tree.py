@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from skillspec_otel.model.problems import ProblemKind, kinds_of, words_of
 from skillspec_otel.model.records import BAD_NEWS, DECISION, LEDGER, RSI, Fields, fields_of, is_rsi_header
-from skillspec_otel.model.run import Run, in_plain_words
+from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.scores import SCOPE, SCORE
+from skillspec_otel.model.seal import in_plain_words
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.model.times import format_time, time_of
+from skillspec_otel.runs import trust
 
 Tone = Literal["", "good", "bad", "dim", "in"]
 
@@ -29,6 +32,7 @@ _LISTS = {"forbid": "forbids", "elicit": "must ask for", "after_success": "after
 _BASES = {"route_order_default": "it is first in a rule's order", "default_route_order": "no rule prefers another"}
 _LONGEST_TEXT = 200
 _DEEPEST = 24
+_FIRST_RECORDS = 4  # of each stream, to find when the run began
 
 
 class Line(Struct, gc=False):
@@ -37,7 +41,7 @@ class Line(Struct, gc=False):
     tone: Tone = ""
 
 
-class Story(Struct):
+class RunTree(Struct):
     run_id: str
     status: str
     path: str | None
@@ -46,6 +50,8 @@ class Story(Struct):
     route: str | None
     task: str | None
     records: dict[str, int]
+    problems: list[str]
+    problem_kinds: list[ProblemKind]
     sections: dict[str, list[Line]] = {}
 
 
@@ -58,50 +64,58 @@ def _object(value: Any) -> Fields:
     return value if isinstance(value, dict) else {}
 
 
-def outline(run: Run) -> Story:
-    """The story without its sections."""
-    events = run.fields(DECISION)
+def outline(run: RecordedRun) -> RunTree:
+    """The tree without its sections."""
+    events = list(run.fields(DECISION))
     data = {key: value for event in events for key, value in _object(event.get("data")).items()}
-    times = (time_of(fields_of(stream, record)) for stream, records in run.records.items() for record in records[:4])
-    time_ns = next(filter(None, times), None)
+    first_records = (fields for stream in run.records for fields in islice(run.fields(stream), _FIRST_RECORDS))
+    time_ns = next(filter(None, map(time_of, first_records)), None)
     shown = (events[0].get("skill_id") if events else None, data.get("route"), data.get("input"))
     skill_id, route, task = (None if value is None else _short(value) for value in shown)
-    status, time = "changed" if run.changed else run.status, format_time(time_ns) if time_ns else None
-    counts: dict[str, int] = {stream: len(records) for stream, records in run.records.items()}
-    return Story(printable(run.run_id), status, run.path, time, skill_id, route, task, counts)
+    return RunTree(
+        printable(run.run_id),
+        trust.status_of(run),
+        run.path,
+        format_time(time_ns) if time_ns else None,
+        skill_id,
+        route,
+        task,
+        run.counts(),
+        words_of(run.problems),
+        kinds_of(run.problems),
+    )
 
 
-def story_of(run: Run, most_lines: int) -> Story:
-    story = outline(run)
+def tree_of(run: RecordedRun, most_lines: int) -> RunTree:
+    tree = outline(run)
     sections = {
         "Not as it was": _losses(run),
         "Why this route": _reasons(run.fields(DECISION)),
-        "What was done": _timeline(run.fields(LEDGER)),
-        "RSI items": _items(run.fields(RSI) + [fields_of(RSI, score) for score in run.late]),
+        "What was done": _timeline(run),
+        "RSI items": _items([*run.fields(RSI), *(fields_of(RSI, score) for score in run.late)]),
     }
-    story.sections = {
-        title: lines for title, section in sections.items() if (lines := _capped(list(section), most_lines))
-    }
-    return story
+    tree.sections = {title: lines for title, section in sections.items() if (lines := _capped(section, most_lines))}
+    return tree
 
 
-def _capped(lines: list[Line], most: int) -> list[Line]:
-    if len(lines) <= most:
-        return lines
-    # Bad news is what a reader came for, wherever it stands.
-    bad = [Line(0, line.text, line.tone) for line in lines[most:] if line.tone == "bad"][:most]
-    return [*lines[:most], *bad, Line(0, f"and {counted(len(lines) - most - len(bad), 'more line')}", "dim")]
+def _capped(lines: Iterator[Line], most: int) -> list[Line]:
+    first, left_out = list(islice(lines, most)), 0
+    bad: list[Line] = []
+    for line in lines:
+        if line.tone == "bad" and len(bad) < most:  # bad news is what a reader came for, wherever it stands
+            bad.append(Line(0, line.text, line.tone))
+        else:
+            left_out += 1
+    return first + bad + ([Line(0, f"and {counted(left_out, 'more line')}", "dim")] if left_out else [])
 
 
-def _losses(run: Run) -> Iterator[Line]:
+def _losses(run: RecordedRun) -> Iterator[Line]:
     yield from (Line(0, printable(problem), "bad") for problem in run.problems)
-    if run.changed:
-        yield Line(0, "its files were changed after they were imported", "bad")
     if run.marks.masked | run.marks.withheld:
         yield Line(0, printable(f"masked or withheld: {in_plain_words(run.marks.masked | run.marks.withheld)}"))
 
 
-def _reasons(events: list[Fields]) -> Iterator[Line]:
+def _reasons(events: Iterable[Fields]) -> Iterator[Line]:
     unmatched, depth = [], 0
     for event in events:
         kind, data = event.get("event"), _object(event.get("data"))
@@ -126,33 +140,40 @@ def _reasons(events: list[Fields]) -> Iterator[Line]:
         yield Line(0, _short(f"{counted(len(unmatched), 'rule')} did not match: {', '.join(unmatched)}"), "dim")
 
 
-def _timeline(rows: list[Fields]) -> Iterator[Line]:
-    start_ns = next(filter(None, map(time_of, rows)), None)
-    for phase, in_phase in groupby(rows, key=lambda row: row.get("phase")):
+def _timeline(run: RecordedRun) -> Iterator[Line]:
+    start_ns = None
+    for phase, in_phase in groupby(run.fields(LEDGER), key=lambda row: row.get("phase")):
         if phase:
             yield Line(0, _short(f"phase {phase}"))
-        for (event, name), group in groupby(
-            in_phase, key=lambda r: (str(r.get("event")), r.get("requirement") or r.get("id"))
-        ):
-            row, *repeats = group
-            about = (
-                name
-                or row.get("command")
-                or row.get("tool")
-                or row.get("message")
-                or _object(row.get("evidence")).get("ref")
-            )
+        for _, alike in groupby(in_phase, key=lambda row: (str(row.get("event")), _name_in(row))):
+            row, repeats = _first_and_rest(alike)
             time_ns = time_of(row)
-            words = [
-                event,
-                about,
-                repeats and f"(and {len(repeats):,} more)",
-                time_ns and start_ns and f"+{(time_ns - start_ns) / 1e9:.2f}s",
-            ]
-            tone: Tone = (
-                "bad" if event in BAD_NEWS or event == "phase_blocked" else "good" if event in _PROOFS else "dim"
-            )
-            yield Line(int(bool(phase)), _short(" ".join(str(word) for word in words if word)), tone)
+            start_ns = start_ns or time_ns
+            since_start_s = (time_ns - start_ns) / 1e9 if time_ns and start_ns else None
+            yield _row(1 if phase else 0, row, repeats, since_start_s)
+
+
+def _first_and_rest(rows: Iterator[Fields]) -> tuple[Fields, int]:
+    """The first, and how many more there are."""
+    return next(rows), sum(1 for _ in rows)
+
+
+def _name_in(row: Fields) -> object:
+    return row.get("requirement") or row.get("id")
+
+
+def _row(depth: int, row: Fields, repeats: int, since_start_s: float | None) -> Line:
+    event = str(row.get("event"))
+    about = _name_in(row) or row.get("command") or row.get("tool") or row.get("message")
+    words = [event, about or _object(row.get("evidence")).get("ref")]
+    if repeats:
+        words.append(f"(and {repeats:,} more)")
+    if since_start_s is not None:
+        words.append(f"+{since_start_s:.2f}s")
+    tone: Tone = "good" if event in _PROOFS else "dim"
+    if event in BAD_NEWS or event == "phase_blocked":
+        tone = "bad"
+    return Line(depth, _short(" ".join(str(word) for word in words if word)), tone)
 
 
 def _items(records: list[Fields]) -> Iterator[Line]:

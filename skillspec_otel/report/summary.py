@@ -44,16 +44,16 @@ def counts(runs: Iterable[Judgement]) -> dict[str, int]:
 
 def counts_by(gate: Gate, key: Callable[[Judgement], str | None]) -> dict[str, dict[str, int]]:
     groups: dict[str, list[Judgement]] = {}
-    for run in gate.runs:
+    for run in gate.judgements:
         groups.setdefault(key(run) or "unknown", []).append(run)
     return {name: counts(runs) for name, runs in sorted(groups.items())}
 
 
-def missing_proof(gate: Gate) -> list[Cause]:
+def causes_of_missing_proof(gate: Gate) -> list[Cause]:
     """Decision-only runs lack all proof, and would drown the rest."""
     runs: Counter[str] = Counter()
     proofs: dict[str, Counter[str]] = {}
-    for run in gate.runs:
+    for run in gate.judgements:
         if not run.decision_only:
             runs.update(dict.fromkeys((proof.cause for proof in run.missing_proof), 1))
             for proof in dict.fromkeys(run.missing_proof):
@@ -66,9 +66,13 @@ def missing_proof(gate: Gate) -> list[Cause]:
 
 def worst_first(gate: Gate) -> list[Judgement]:
     def rank(run: Judgement) -> int:
-        return [run.verdict == "fail", run.is_bad, bool(run.reason), run.verdict != "pass", True].index(True)
+        if run.is_bad:
+            return 0 if run.verdict == "fail" else 1
+        if run.reason:
+            return 2
+        return 4 if run.verdict == "pass" else 3
 
-    return sorted(gate.runs, key=rank)
+    return sorted(gate.judgements, key=rank)
 
 
 def why(run: Judgement) -> list[str]:
@@ -90,8 +94,8 @@ def tally(gate: Gate) -> str:
         parts = [f"{found[label]:,} {label}" for label in LABELS if found[label]]
         return ", ".join(parts) + (f"; {found['with_findings']:,} with findings" if found["with_findings"] else "")
 
-    executed = [run for run in gate.runs if not run.decision_only]
-    decided = [run for run in gate.runs if run.decision_only]
+    executed = [run for run in gate.judgements if not run.decision_only]
+    decided = [run for run in gate.judgements if run.decision_only]
     sentences = [f"{counted(len(executed), 'run')}: {told(executed)}."] if executed else []
     sentences += [f"{counted(len(decided), 'decision-only run')}: {told(decided)}."] if decided else []
     return " ".join(sentences) or "No runs."
@@ -102,8 +106,8 @@ def conclusion(gate: Gate) -> str:
         return "The gate passes."
     if gate.exit_code == Exit.FAILED:
         return "The gate fails: a run failed, or has findings."
-    if gate.exit_code != Exit.UNPROVEN or not gate.runs or gate.errors:
+    if gate.exit_code != Exit.UNPROVEN or not gate.judgements or gate.errors:
         return "The gate does not pass: some runs could not be found, read or judged."
-    if any(run.reason for run in gate.runs):
+    if any(run.reason for run in gate.judgements):
         return "The gate does not pass: some runs cannot be judged, which --allow-unproven does not forgive."
     return "The gate does not pass: proof is missing. --allow-unproven would forgive that."

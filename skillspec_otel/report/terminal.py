@@ -9,7 +9,7 @@ from click import style
 from skillspec_otel.gate.verdict import Gate
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report import summary
-from skillspec_otel.report.run_tree import Line, Story
+from skillspec_otel.report.run_tree import Line, RunTree
 
 _COLOURS = {
     "pass": "green",
@@ -40,9 +40,9 @@ def gate_lines(gate: Gate) -> Iterator[str]:
         for run, row in zip(runs, rows, strict=True):
             yield style(run.label, fg="red" if run.is_bad else _COLOURS[run.label]) + row[len(run.label) :]
             yield from (f"          {printable(line)}" for line in summary.why(run))
-    if len(gate.runs) > len(runs):
-        yield f"and {counted(len(gate.runs) - len(runs), 'more run')}. --json and --html list them all"
-    for cause in summary.missing_proof(gate):
+    if len(gate.judgements) > len(runs):
+        yield f"and {counted(len(gate.judgements) - len(runs), 'more run')}. --json and --html list them all"
+    for cause in summary.causes_of_missing_proof(gate):
         yield ""
         yield style(printable(f"{cause.title} ({counted(cause.runs, 'run')})"), bold=True)
         yield from (f"{count:>8,}  {printable(row)}" for count, row in cause.proofs[:_MOST_PROOFS_A_CAUSE])
@@ -53,10 +53,10 @@ def gate_lines(gate: Gate) -> Iterator[str]:
     yield style(summary.conclusion(gate), bold=True)
 
 
-def story_lines(story: Story) -> Iterator[str]:
-    yield "  ".join([style(story.run_id, bold=True), *filter(None, [story.status, story.skill_id, story.time])])
-    lines = [Line(0, f"Task: {story.task}")] if story.task is not None else []
-    for title, section in story.sections.items():
+def tree_lines(tree: RunTree) -> Iterator[str]:
+    yield "  ".join([style(tree.run_id, bold=True), *filter(None, [tree.status, tree.skill_id, tree.time])])
+    lines = [Line(0, f"Task: {tree.task}")] if tree.task is not None else []
+    for title, section in tree.sections.items():
         lines += [Line(0, title), *(Line(line.depth + 1, line.text, line.tone) for line in section)]
     drawn: list[str] = []
     continuing: set[int] = set()  # depths at which a sibling is still to come
@@ -68,9 +68,9 @@ def story_lines(story: Story) -> Iterator[str]:
     yield from reversed(drawn)
 
 
-def list_lines(stories: list[Story]) -> list[str]:
+def list_lines(trees: list[RunTree]) -> list[str]:
     rows = [
         [s.run_id, s.status, s.time and s.time[:19], s.skill_id, s.route, s.records.get("ledger"), s.records.get("rsi")]
-        for s in stories
+        for s in trees
     ]
     return table(["RUN", "STATUS", "BEGAN (UTC)", "SKILL", "ROUTE", "ROWS", "RSI LINES"], rows)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from skillspec_otel.model.results import Report, RunResult
-from skillspec_otel.model.run import in_plain_words
+from skillspec_otel.model.seal import in_plain_words
 from skillspec_otel.model.text import counted
 
 _MOST_PLAIN_RUNS_LISTED = 10
@@ -32,8 +32,6 @@ def details(run: RunResult) -> list[str]:
         lines.append(f"masked: {in_plain_words(run.masked)}")
     if run.withheld:
         lines.append(f"It cannot be aligned, because its verdict turns on {in_plain_words(run.withheld)}.")
-    if run.status == "open" and not run.notes:
-        lines.append("It is whole so far, and more may follow.")
     return lines
 
 
@@ -42,7 +40,8 @@ def _runs(report: Report, where: Callable[[RunResult], str]) -> list[str]:
     for run in report.runs:
         if len(report.runs) <= _MOST_PLAIN_RUNS_LISTED or details(run):
             lines.append(f"{run.status:<10}  {run.run_id}  {where(run)}")
-            lines += [] if run.status == "failed" else [f"{'':<10}  {line}" for line in details(run)]
+            if run.status != "failed":  # its error is said apart
+                lines += [f"{'':<10}  {line}" for line in details(run)]
     return lines
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from skillspec_otel.model.lazy import lazy_exports
+from skillspec_otel.model.lazy import LazyExports
 
 if TYPE_CHECKING:
     from skillspec_otel.rsi.author import propose_with
@@ -53,4 +53,5 @@ __all__ = [
     "scores",
 ]
 
-__getattr__ = lazy_exports(__name__, _MODULES)
+_exports = LazyExports(__name__, _MODULES)
+__getattr__, __dir__ = _exports.load, _exports.names

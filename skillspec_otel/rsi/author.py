@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import shlex
-import subprocess
 from collections.abc import Iterable
 
-from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
+from skillspec_otel.model.errors import InputError, NotFoundError
 from skillspec_otel.rsi.improvement import ImprovementSpec, parse_spec
 from skillspec_otel.rsi.observations import REPEATED_WORK
-from skillspec_otel.rsi.projection import AUTHOR_BUDGET, project
-from skillspec_otel.rsi.trace import Trace
+from skillspec_otel.rsi.projection import AUTHOR_BUDGET, Projection, project
+from skillspec_otel.rsi.trace import Trace, no_whole_trace
+from skillspec_otel.system.processes import run_program, split_command
+from skillspec_otel.system.time_limits import time_limit_s
 
-_TIMEOUT_S = 900
+_LIMIT_S = 900
 _DECLINED = "TOO THIN"
 _PROMPT = f"""\
 Below are traces of an agent harness, one line an item: source id, kind, [label], component@version, then details.
@@ -48,29 +48,29 @@ Traces:
 """
 
 
-def propose_with(
-    command: str, traces: Iterable[Trace], *, budget: int = AUTHOR_BUDGET, notes: list[str] | None = None
-) -> ImprovementSpec:
+def propose_with(command: str, traces: Iterable[Trace], *, budget: int = AUTHOR_BUDGET) -> ImprovementSpec:
     """`command` is split as a shell would, run without one, and given the prompt as input. Check what it writes."""
+    return ask_author(command, projection_for_author(traces, budget))
+
+
+def projection_for_author(traces: Iterable[Trace], budget: int) -> Projection:
     projection = project((trace for trace in traces if trace.is_whole), budget=budget)
     if not projection.lines:
-        raise NotFoundError("the input", "it holds no whole RSI trace", "See what there is with `skillspec-otel show`")
-    if projection.runs_left_out and notes is not None:
-        notes.append(f"The last {projection.runs_left_out:,} runs did not fit --budget, and were not shown.")
+        raise no_whole_trace()
+    return projection
+
+
+def ask_author(command: str, projection: Projection) -> ImprovementSpec:
     try:
-        program, *arguments = shlex.split(command)
-        with file_errors(program, "run"):
-            prompt = f"{_PROMPT}{projection.text}\n".encode()
-            done = subprocess.run([program, *arguments], input=prompt, stdout=subprocess.PIPE, timeout=_TIMEOUT_S)
+        program, *arguments = split_command(command)
     except ValueError:
         raise InputError("--with", "the command is empty, or a quote in it is not closed", "Mend it") from None
-    except subprocess.TimeoutExpired:
-        raise InputError(program, "it did not answer in 15 minutes", "Lower --budget") from None
-    answer = done.stdout.decode(errors="replace")
-    if done.returncode:
-        raise InputError(
-            program, f"it exited with code {done.returncode}", "Check that it reads a prompt from its input"
-        )
+    prompt = f"{_PROMPT}{projection.text}\n".encode()
+    finished = run_program([program, *arguments], given=prompt, keep="output", limit_s=time_limit_s(_LIMIT_S))
+    if finished.exit_code:
+        advice = "Check that it reads a prompt from its input"
+        raise InputError(program, f"it exited with code {finished.exit_code}", advice)
+    answer = finished.output.decode(errors="replace")
     if answer.strip().startswith(_DECLINED):
         raise NotFoundError(program, "it finds that the evidence is too thin", "Record more scored runs")
     return parse_spec(answer, f"the answer of {program}")

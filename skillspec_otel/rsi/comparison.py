@@ -49,8 +49,10 @@ def compare(
     """Raises InputError if anything but the harness differs between the two sides."""
     if not spec.predict.improve:
         raise InputError("the spec", "it names no metric that should improve", "Add one under predict.improve")
-    notes: list[str] = []
-    before, after = _by_task(baseline, "baseline", renames, notes), _by_task(candidate, "candidate", renames, notes)
+    (before, baseline_notes), (after, candidate_notes) = _by_task(baseline, renames), _by_task(candidate, renames)
+    notes = [f"The baseline: {note}" for note in baseline_notes] + [
+        f"The candidate: {note}" for note in candidate_notes
+    ]
     tasks = sorted(before.keys() & after.keys())
     if not tasks:
         raise InputError("the two sides", "they share no task_id", "Run both on the same tasks: recorder.run(task=...)")
@@ -68,16 +70,15 @@ def compare(
     return Comparison(gravest, len(tasks), claims, notes)
 
 
-def _by_task(traces: Iterable[Trace], side: str, renames: Renames | None, notes: list[str]) -> _Tasks:
-    own_notes: list[str] = []
-    runs, tasks = observe_all(traces, renames, own_notes), _Tasks()
+def _by_task(traces: Iterable[Trace], renames: Renames | None) -> tuple[_Tasks, list[str]]:
+    """The runs of each task, and notes on those that were left out."""
+    (runs, notes), tasks = observe_all(traces, renames), _Tasks()
     for run in runs:
         if run.task_id:
             tasks.setdefault(run.task_id, []).append(run)
     if unnamed := sum(not run.task_id for run in runs):
-        own_notes.append(f"Left out {counted(unnamed, 'run')} with no task_id.")
-    notes += [f"The {side}: {note}" for note in own_notes]
-    return tasks
+        notes.append(f"Left out {counted(unnamed, 'run')} with no task_id.")
+    return tasks, notes
 
 
 def _refuse_unlike(before: _Tasks, after: _Tasks, tasks: list[str], spec: ImprovementSpec) -> None:

@@ -43,11 +43,12 @@ class _Suspect(NamedTuple):
         return effect_within(*(column[self.rows] for column in (self.strata, self.feature, self.outcome, other)))
 
 
-def propose(
-    traces: Iterable[Trace], *, renames: Renames | None = None, notes: list[str] | None = None
-) -> ImprovementSpec:
+def propose(traces: Iterable[Trace], *, renames: Renames | None = None) -> ImprovementSpec:
     """Raises NotFoundError when the evidence is too thin. It finds an association; `compare` tests the cause."""
-    observations = observe_all(traces, renames, [] if notes is None else notes)
+    return diagnose(observe_all(traces, renames).runs)
+
+
+def diagnose(observations: list[Observation]) -> ImprovementSpec:
     by_boundary: dict[str, list[Observation]] = {}
     for run in observations:
         by_boundary.setdefault(run.boundary, []).append(run)

@@ -2,44 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from skillspec_otel.model.records import RSI, Fields
-from skillspec_otel.model.run import Run
+from skillspec_otel.ingest.load import RunLoader
+from skillspec_otel.ingest.source import Source
+from skillspec_otel.model.errors import NotFoundError
+from skillspec_otel.model.records import DECISION, RSI, Fields
 from skillspec_otel.model.text import counted
 from skillspec_otel.rsi.trace import SKILL, Trace
+from skillspec_otel.system.workers import Workers
+
+if TYPE_CHECKING:
+    from skillspec_otel.conventions.boundary import Boundary
 
 
-class Boundary(Protocol):
-    @property
-    def id(self) -> str | None: ...
+class TraceReader:
+    """An iterator over traces."""
 
-    def describe(self, kind: str, subject: str, version: str | None) -> Fields: ...
+    def __init__(self, source: Source, workers: Workers) -> None:
+        self.notes: list[str] = []
+        """What was passed over. It is known after the last trace."""
+        self._traces = self._read(source, workers) if source.paths or source.backend else iter(())
 
+    def __iter__(self) -> Self:
+        return self
 
-def traces_of(runs: Iterable[Run], boundary: Boundary | None, notes: list[str]) -> Iterator[Trace]:
-    contents: dict[str, set[int]] = {}
-    plain = 0
-    for run in runs:
-        if RSI not in run.records and not (boundary and run.first_event()):
-            plain += 1
-            continue
-        trace = Trace.of(run)
-        if boundary:
-            _add_spec(trace, run.first_event(), boundary)
-        # The same run from a folder and from a backend must not count twice; two runs with one id must both count.
-        known = contents.setdefault(trace.id, set())
-        if (content := hash((*trace.records, repr(trace.header), *run.records.get("decision", ())[:1]))) not in known:
-            known.add(content)
-            trace.id += f"~{len(known)}" if len(known) > 1 else ""
-            yield trace
-    if plain:
-        notes.append(
-            f"Passed over {counted(plain, 'run')} with no RSI items; --boundary lets plain SkillSpec runs join in."
-        )
+    def __next__(self) -> Trace:
+        return next(self._traces)
+
+    def _read(self, source: Source, workers: Workers) -> Iterator[Trace]:
+        loader, boundary = RunLoader(source, workers), source.boundary
+        contents: dict[str, set[int]] = {}
+        plain_runs = 0
+        for run in loader:
+            if RSI not in run.records and not (boundary and run.first_event()):
+                plain_runs += 1
+                continue
+            trace = Trace.of(run)
+            if boundary:
+                _add_spec(trace, run.first_event(), boundary)
+            # The same run from a folder and from a backend must not count twice; two runs with one id must both count.
+            content = hash((*trace.records, repr(trace.header), next(iter(run.records.get(DECISION, ())), None)))
+            with_this_id = contents.setdefault(trace.id, set())
+            if content not in with_this_id:
+                with_this_id.add(content)
+                trace.id += f"~{len(with_this_id)}" if len(with_this_id) > 1 else ""
+                yield trace
+        self.notes += loader.report.notes
+        if plain_runs and contents:
+            advice = "--boundary lets plain SkillSpec runs join in"
+            self.notes.append(f"Passed over {counted(plain_runs, 'run')} with no RSI items; {advice}.")
+        loader.report.checked()
+        if not contents:
+            raise NotFoundError("the input", "it holds no RSI items", "For plain SkillSpec runs, add --boundary FILE")
 
 
 def _add_spec(trace: Trace, event: Fields, boundary: Boundary) -> None:

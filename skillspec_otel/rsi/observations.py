@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.scores import VERDICT_METRIC
 from skillspec_otel.model.text import counted
-from skillspec_otel.rsi.trace import MODEL, WORK, Item, Renames, Subject, Trace, is_number
+from skillspec_otel.model.times import parse_time
+from skillspec_otel.rsi.trace import MODEL, WORK, Item, Renames, Subject, Trace, is_number, no_whole_trace
 
 REPEATED_WORK = "repeated_work/v1"
 """Counted here, with a target of 0: calls and loads that repeat an earlier one of the run, with the same data."""
@@ -65,8 +65,14 @@ def name_of(component_id: str, version: str) -> str:
     return f"{component_id}@{version}" if version else component_id
 
 
-def observe_all(traces: Iterable[Trace], renames: Renames | None, notes: list[str]) -> list[Observation]:
-    observations, left_out = [], 0
+class Observed(NamedTuple):
+    runs: list[Observation]
+    notes: list[str]
+    """On what was left out."""
+
+
+def observe_all(traces: Iterable[Trace], renames: Renames | None) -> Observed:
+    observations, notes, left_out = [], [], 0
     components: dict[tuple[object, ...], tuple[Component, str]] = {}
     for trace in traces:
         if trace.is_whole:
@@ -78,8 +84,8 @@ def observe_all(traces: Iterable[Trace], renames: Renames | None, notes: list[st
     if bad := sum(run.bad_scores for run in observations):
         notes.append(f"Left out {counted(bad, 'score')} with no number for a value or target; `rsi check` names them.")
     if not observations:
-        raise NotFoundError("the input", "it holds no whole RSI trace", "See what there is with `skillspec-otel show`")
-    return observations
+        raise no_whole_trace()
+    return Observed(observations, notes)
 
 
 def _observe(
@@ -118,10 +124,20 @@ def _has_numbers(item: Item) -> bool:
     return is_number(item.score.get("value")) and is_number(item.score.get("target"))
 
 
+def _latest_verdict(items: list[Item]) -> list[Item]:
+    """Nothing, if that cannot be told: the first release did not say when it published one."""
+
+    def order(item: Item) -> tuple[int, int]:
+        return parse_time(item.published) or 0, item.records if type(item.records) is int else 0
+
+    last = max(map(order, items))
+    latest = [item for item in items if order(item) == last]
+    return latest[:1] if all(item.score == latest[0].score for item in latest) else []
+
+
 def _measure(name: str, items: list[Item]) -> Measure | None:
     """The mean of a run's scores on one metric; of published verdicts, the latest."""
-    items = items[-1:] if name == VERDICT_METRIC else items
-    items = list(filter(_has_numbers, items))
+    items = list(filter(_has_numbers, _latest_verdict(items) if name == VERDICT_METRIC else items))
     if not items:
         return None
     pairs = [(item.score["value"], item.score["target"]) for item in items]

@@ -43,17 +43,19 @@ def project(traces: Iterable[Trace], *, budget: int | None = None, as_json: bool
     traces = list(traces)
     for longest in _LONGEST_PAYLOADS:
         lines: list[str] = []
-        size = 0
-        for done, trace in enumerate(traces):  # noqa: B007 (read after the loop)
+        size = runs_that_fit = 0
+        for trace in traces:
             more = list(lines_of(trace, longest, as_json=as_json))
-            if (size := size + sum(len(line.encode()) + 1 for line in more)) > budget:
+            size += sum(len(line.encode()) + 1 for line in more)
+            if size > budget:
                 break
             lines += more
-        else:
-            return Projection(lines)
-    if not lines:
+            runs_that_fit += 1
+        if runs_that_fit == len(traces):
+            break
+    if traces and not lines:
         raise InputError("--budget", f"the first run needs {size:,} bytes with every payload compacted", "Raise it")
-    return Projection(lines, len(traces) - done)
+    return Projection(lines, len(traces) - runs_that_fit)
 
 
 def lines_of(trace: Trace, longest_payload: int = _LONGEST_PAYLOADS[0], *, as_json: bool = False) -> Iterator[str]:

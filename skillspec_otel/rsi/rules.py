@@ -102,7 +102,8 @@ def _score_faults(item: Item) -> list[tuple[str, str]]:
     if type(score) is not dict or type(name := score.get("name")) is not str or not name:
         return [("bad_score", "it has no harness_rsi.evaluation with a name")]
     is_unproven = name == VERDICT_METRIC and score.get("value") is None
-    wrong = [key for key in ("value", "target")[is_unproven:] if not is_number(score.get(key))]
+    required = ("target",) if is_unproven else ("value", "target")
+    wrong = [key for key in required if not is_number(score.get(key))]
     faults = [("bad_score", f"its {key} is not a finite number") for key in wrong]
     if "weight" in score and not (is_number(score["weight"]) and score["weight"] > 0):
         faults.append(("bad_score", "its weight is not a number above 0"))
@@ -119,7 +120,8 @@ def _label_fault(item: Item, below: set[str]) -> tuple[str, str] | None:
             else None
         )
     # An action is a mixed parent only if it holds both labels; any other kind, if it groups labeled items at all.
-    if len(below) > (str(item.kind) in ACTIONS):
+    fewest_labels = 2 if str(item.kind) in ACTIONS else 1
+    if len(below) >= fewest_labels:
         return None
     return "missing_label", "it has no label, which is not the same as `out`; add it to the boundary"
 

@@ -35,9 +35,10 @@ class Scores(Struct):
 
 def scores(traces: Iterable[Trace], *, renames: Renames | None = None) -> Scores:
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
-    result = Scores([], [])
+    observed = observe_all(traces, renames)
+    result = Scores([], observed.notes)
     by_boundary: dict[str, list[Observation]] = {}
-    for run in observe_all(traces, renames, result.notes):
+    for run in observed.runs:
         by_boundary.setdefault(run.boundary, []).append(run)
     for boundary, runs in sorted(by_boundary.items()):
         result.scores += _scores_under(boundary, runs)

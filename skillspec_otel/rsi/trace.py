@@ -10,9 +10,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.records import RSI, Fields, fields_of, is_rsi_header
-from skillspec_otel.model.run import WHOLE, Run
+from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
+from skillspec_otel.runs import trust
 
 MODEL, SKILL, PROMPT, REQUIREMENT, CASE = "model.invoke", "skill.load", "prompt.apply", "requirement", "evaluation.case"
 WORK = ("tool.call", "service.response", SKILL)
@@ -42,6 +44,9 @@ class Item(Struct, gc=False):
     subject: Subject | str | int | float | list[Any] | bool | None = None
     score: Any = field(name=SCORE, default=None)
     data: msgspec.Raw = msgspec.Raw()
+    # Only a published verdict has these: when, and on how many of the run's records.
+    published: Any = None
+    records: Any = None
 
     @property
     def subject_id(self) -> str | None:
@@ -54,6 +59,10 @@ class Item(Struct, gc=False):
     @property
     def is_evaluation(self) -> bool:
         return bool(self.kind == EVALUATION)
+
+
+def no_whole_trace() -> NotFoundError:
+    return NotFoundError("the input", "it holds no whole RSI trace", "See what there is with `skillspec-otel show`")
 
 
 def _text(value: object) -> str | None:
@@ -89,17 +98,15 @@ class Trace(Struct):
     """What its records call it, if `id` had to be made unique."""
 
     @classmethod
-    def of(cls, run: Run) -> Trace:
+    def of(cls, run: RecordedRun) -> Trace:
         records = [*run.records.get(RSI, ()), *run.late]
         first = fields_of(RSI, records[0]) if records else None
-        header = first if first is not None and is_rsi_header(first) else None
-        return cls(
-            run.run_id, header, records[header is not None :], "changed" if run.changed else run.status, run.run_id
-        )
+        header, items = (first, records[1:]) if first is not None and is_rsi_header(first) else (None, records)
+        return cls(run.run_id, header, items, trust.status_of(run), run.run_id)
 
     @property
     def is_whole(self) -> bool:
-        return self.status in WHOLE
+        return trust.is_whole_status(self.status)
 
     def items(self) -> Iterator[Item]:
         return map(_item, self.records)

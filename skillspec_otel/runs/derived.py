@@ -14,6 +14,7 @@ import msgspec
 from msgspec import UNSET
 
 from skillspec_otel.model.records import BOM, DECISION_KINDS
+from skillspec_otel.runs.names import SUMMARY, TRACE
 
 
 class _Envelope(msgspec.Struct, omit_defaults=True, gc=False):
@@ -64,8 +65,10 @@ def _envelope(content: bytes) -> _Envelope:
     return _Envelope(**{name: fields[name] for name in _Envelope.__struct_fields__ if name in fields})
 
 
-def derive(event_files: list[bytes]) -> tuple[bytes, bytes] | None:
-    """The two files, or None if SkillSpec itself could not read these events."""
+def derived_files(event_files: list[bytes]) -> dict[str, bytes]:
+    """The two files by name; neither if there are no events, or SkillSpec itself could not read them."""
+    if not event_files:
+        return {}
     try:
         envelopes = [_envelope(content) for content in event_files]
         counts = Counter(envelope.event for envelope in envelopes)
@@ -79,6 +82,7 @@ def derive(event_files: list[bytes]) -> tuple[bytes, bytes] | None:
             "events": {kind: counts[kind] for kind in DECISION_KINDS if kind in counts},
         }
         summary_text = msgspec.json.encode({name: value for name, value in summary.items() if value is not UNSET})
-        return b"".join(_encode(envelope) + b"\n" for envelope in envelopes), msgspec.json.format(summary_text)
+        trace_text = b"".join(_encode(envelope) + b"\n" for envelope in envelopes)
+        return {TRACE: trace_text, SUMMARY: msgspec.json.format(summary_text)}
     except (ValueError, TypeError, RecursionError):
-        return None
+        return {}

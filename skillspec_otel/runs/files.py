@@ -8,11 +8,10 @@ from typing import BinaryIO
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import MAX_RECORD_BYTES
 from skillspec_otel.runs.names import is_event_file_name
+from skillspec_otel.system.files import is_link, open_unless_link, read_unless_link
 
 Entries = dict[str, os.DirEntry[str]]
-
-_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-_FIRST_READ_BYTES = 2**14
+"""What a folder holds, by name."""
 
 
 def list_folder(path: str) -> Entries:
@@ -20,49 +19,30 @@ def list_folder(path: str) -> Entries:
         return {entry.name: entry for entry in entries}
 
 
-def _refuse(entry: os.DirEntry[str], expected: str) -> InputError:
-    # Following a link could send any file on this machine to the backend.
-    problem = "it is a symbolic link" if entry.is_symlink() else f"it is not a {expected}"
-    return InputError(entry.path, problem, f"Put the {expected} itself there")
-
-
-def _descriptor(entry: os.DirEntry[str]) -> int:
-    if not entry.is_file(follow_symlinks=False):
-        raise _refuse(entry, "file")
-    return os.open(entry.path, _READ)
-
-
 def open_file(entry: os.DirEntry[str]) -> BinaryIO:
-    return open(_descriptor(entry), "rb")
+    if not entry.is_file(follow_symlinks=False):
+        raise _refusal(entry, "file")
+    return open_unless_link(entry.path)
 
 
 def read_small_file(entry: os.DirEntry[str]) -> bytes:
-    """The file, or a byte more than a record may be. Runs hold many tiny files, and `open()` doubles their cost."""
-    descriptor = _descriptor(entry)
-    try:
-        content = os.read(descriptor, _FIRST_READ_BYTES)
-        if len(content) == _FIRST_READ_BYTES:
-            with open(descriptor, "rb", closefd=False) as file:
-                content += file.read(MAX_RECORD_BYTES + 1 - len(content))
-        return content
-    finally:
-        os.close(descriptor)
+    """The file, or a byte more than a record may be."""
+    if not entry.is_file(follow_symlinks=False):
+        raise _refusal(entry, "file")
+    return read_unless_link(entry.path, MAX_RECORD_BYTES + 1)
 
 
 def list_events(folder: os.DirEntry[str]) -> tuple[list[os.DirEntry[str]], int]:
     """The event files in the aligner's order, and how many more are being written."""
-    if not folder.is_dir(follow_symlinks=False):
-        raise _refuse(folder, "folder")
+    if is_link(folder) or not folder.is_dir():
+        raise _refusal(folder, "folder")
     entries = list_folder(folder.path)
     files = [entries[name] for name in sorted(entries) if is_event_file_name(name)]
-    return files, sum(name.endswith(".json.tmp") and name[:-4] not in entries for name in entries)
+    unfinished = [name for name in entries if name.endswith(".json.tmp") and name.removesuffix(".tmp") not in entries]
+    return files, len(unfinished)
 
 
-def write_new_file(path: str, content: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
-        rest = memoryview(content)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
-    finally:
-        os.close(descriptor)
+def _refusal(entry: os.DirEntry[str], expected: str) -> InputError:
+    # Following a link could send any file on this machine to the backend.
+    problem = "it is a symbolic link" if is_link(entry) else f"it is not a {expected}"
+    return InputError(entry.path, problem, f"Put the {expected} itself there")

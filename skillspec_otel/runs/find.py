@@ -1,36 +1,65 @@
-"""Finds runs: run directories, the runs under a folder, and the traces in an RSI file."""
+"""The one walker of folders. Every command sees the same files in them, and then reads the kinds that it can use."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Literal
 
-import msgspec
+from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
-from skillspec_otel.model.records import RSI, fields_of
+from skillspec_otel.model.records import DECISION, RSI
+from skillspec_otel.model.text import counted, first_few
 from skillspec_otel.runs.files import Entries, list_folder
-from skillspec_otel.runs.lines import LineReader
-from skillspec_otel.runs.names import ALIGNMENT, FILES, LATE, RECEIPT, RUN_SIGNS, STAGING, SUMMARY, TRACE
+from skillspec_otel.runs.names import FILES, LATE, RECEIPT, RUN_FILES, STAGING, SUMMARY, TRACE, is_runs_own
+from skillspec_otel.runs.rsi_files import ByteRanges, is_rsi_file, split_traces
+from skillspec_otel.system.files import is_link
+from skillspec_otel.system.locks import LOCK_FILE
+from skillspec_otel.system.output import is_unfinished_output
+from skillspec_otel.system.scratch import Scratch, is_pipe
 
-DEFAULT_FOLDER = ".skillspec/traces"
+DEFAULT_FOLDER = os.path.join(".skillspec", "traces")
+NEVER_SEARCHED = frozenset([STAGING, ".git", "node_modules", ".venv", "__pycache__"])
 
-_NEVER_SEARCHED = frozenset([STAGING, ".git", "node_modules", ".venv", "__pycache__"])
-_OWN_FILES = RUN_SIGNS | {LATE, TRACE, SUMMARY, ALIGNMENT}
+_EVENTS = FILES[DECISION]
 _EVENT_FILE = re.compile(r"\d+\..+\.json")
-_BLOCK_BYTES = 2**20
 
 
-class Location(msgspec.Struct, gc=False):
-    """A run directory, or with `ranges`, one trace's bytes in an RSI file."""
+class Input(Struct, gc=False):
+    path: str
+    kind: Literal["run", "rsi", "other"]
+    """A run directory, an RSI file, or any other file, which may hold spans."""
+    was_named: bool = False
+    """The user named this very file, so it is an error if it is of no use."""
+    pipe: str | None = None
+    """What the user calls it, if `path` is a copy of all that a pipe gave."""
+
+    @property
+    def name(self) -> str:
+        return self.pipe or self.path
+
+
+class Found(Struct):
+    inputs: list[Input] = []
+    errors: list[InputError] = []
+    links: list[str] = []
+    """Links to folders elsewhere, which are not followed."""
+
+    def add(self, other: Found) -> None:
+        self.inputs += other.inputs
+        self.errors += other.errors
+        self.links += other.links
+
+
+class Location(Struct, gc=False):
+    """Where one run is: a run directory or, with `ranges`, one trace in an RSI file."""
 
     path: str
     trace_id: str = ""
-    ranges: list[int] | None = None
-    """Start, end, start, end..."""
+    ranges: ByteRanges | None = None
 
 
 def default_paths() -> tuple[str]:
@@ -39,134 +68,122 @@ def default_paths() -> tuple[str]:
     return (DEFAULT_FOLDER,)
 
 
-def find_runs(paths: Iterable[str], loose_files: list[str] | None = None) -> Iterator[Location | InputError]:
-    """Files in the folders that belong to no run are added to `loose_files`."""
-    seen = set()
+def find_inputs(paths: Iterable[str], scratch: Scratch) -> Found:
+    """The files and run directories that the user named, and those in the folders that the user named."""
+    found, seen = Found(), set()
     for path in paths:
+        name = "standard input" if path == "-" else path
         try:
-            with file_errors(path, "read"):
-                if (real := os.path.realpath(path, strict=True)) not in seen:
+            with file_errors(name, "read"):
+                if is_pipe(path):
+                    found.inputs.append(_named_file(scratch.copy_of_pipe(path), pipe=name))
+                elif (real := os.path.realpath(path, strict=True)) not in seen:
                     seen.add(real)
-                    yield from _search(path, loose_files) if os.path.isdir(path) else rsi_traces(path)
+                    found.add(walk(path) if os.path.isdir(path) else Found([_named_file(path)]))
         except InputError as error:
-            yield error
+            found.errors.append(error)
+    return found
+
+
+def walk(top: str) -> Found:
+    """All that a folder holds, in the order of names, and each folder's own files before those further down."""
+    found, waiting = Found(), [top]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            with file_errors(folder, "read"):
+                entries = list_folder(folder)
+                run = run_in(folder, entries)
+        except InputError as error:
+            found.errors.append(error)
+            continue
+        if run:
+            found.inputs.append(run)
+        elif TRACE in entries and SUMMARY in entries:
+            problem = "the run has no events/ folder, the only thing that the aligner reads"
+            found.errors.append(InputError(folder, problem, "Restore it"))
+        # A run's own folder is searched too, in case a stray ledger makes a folder of runs look like one.
+        others = [entries[name] for name in sorted(entries) if not _is_skipped(name, run)]
+        subfolders = []
+        for entry in others:
+            if is_link(entry):
+                found.add(_at_link(entry.path, top))
+            elif entry.is_dir():
+                subfolders.append(entry.path)
+            elif entry.is_file():
+                found.add(found_file(entry.path))
+        waiting += reversed(subfolders)
+    return found
+
+
+def run_in(folder: str, entries: Entries) -> Input | None:
+    """The folder, if it is a run directory; or its `rsi.jsonl`, if that is all there is, and may hold several runs."""
+    run_files = RUN_FILES.intersection(entries)
+    if run_files == {FILES[RSI]} and LATE not in entries and entries[FILES[RSI]].is_file(follow_symlinks=False):
+        return Input(entries[FILES[RSI]].path, "rsi")
+    if run_files == {_EVENTS} and SUMMARY not in entries:  # many projects have a folder of this name
+        events = entries[_EVENTS]
+        return Input(folder, "run") if events.is_dir() and any(map(_EVENT_FILE.match, os.listdir(events))) else None
+    return Input(folder, "run") if run_files else None
+
+
+def found_file(path: str) -> Found:
+    try:
+        with file_errors(path, "read"):
+            return Found([Input(path, "rsi" if is_rsi_file(path, was_named=False) else "other")])
+    except InputError as error:
+        return Found(errors=[error])
+
+
+def runs_at(found: Input) -> list[Location]:
+    """The run in a directory, or the traces in a file. Raises InputError."""
+    if found.kind == "run":
+        return [Location(found.path)]
+    with file_errors(found.name, "read"):
+        return [Location(found.path, trace_id, ranges) for trace_id, ranges in split_traces(found.path)]
 
 
 def last_written_ns(location: Location) -> int:
     """When the run last grew; 0 if it is gone."""
-    names = [] if location.ranges else [*FILES.values(), LATE]
+    in_directory = [os.path.join(location.path, name) for name in (*FILES.values(), LATE)]
     latest = 0
-    for path in [os.path.join(location.path, name) for name in names] or [location.path]:
+    for path in [location.path] if location.ranges else in_directory:
         with suppress(OSError):
             latest = max(latest, os.stat(path).st_mtime_ns)
     return latest
 
 
-def is_run(entries: Entries) -> bool:
-    signs = RUN_SIGNS.intersection(entries)
-    if signs != {"events"} or SUMMARY in entries:
-        return bool(signs)
-    # Many projects have a folder of this name.
-    return entries["events"].is_dir() and any(map(_EVENT_FILE.match, os.listdir(entries["events"].path)))
+def passed_over(paths: list[str], noun: str, why: str) -> list[str]:
+    """The note, if any is due, on what a folder held that a command cannot use."""
+    return [f"Passed over {counted(len(paths), noun)} {why}: {first_few(paths)}."] if paths else []
 
 
-def _search(top: str, loose_files: list[str] | None) -> Iterator[Location | InputError]:
-    waiting = [top]
-    while waiting:
-        folder = waiting.pop()
-        entries: Entries = {}
-        try:
-            with file_errors(folder, "read"):
-                entries = list_folder(folder)
-                yield from _runs_in(folder, entries)
-        except InputError as error:
-            yield error
-        # A run's own folder is searched too, in case a stray ledger makes a folder of runs look like one.
-        is_in_run = not RUN_SIGNS.isdisjoint(entries.keys() - {"events"}) or SUMMARY in entries
-        for name, entry in sorted(entries.items(), reverse=True):
-            if entry.is_dir(follow_symlinks=False):
-                waiting += [] if name in _NEVER_SEARCHED or (name in RUN_SIGNS and is_in_run) else [entry.path]
-            elif entry.is_symlink():
-                if _links_to_run_elsewhere(entry.path, top):
-                    yield InputError(entry.path, "it is a symbolic link to a run", "Name it as a PATH of its own")
-            elif loose_files is not None and name not in _OWN_FILES and not _EVENT_FILE.match(name):
-                loose_files.append(entry.path)
+def notes_on_links(found: Found) -> list[str]:
+    return passed_over(found.links, "link", "to a folder elsewhere, which can be named as a PATH of its own")
 
 
-def _runs_in(folder: str, entries: Entries) -> list[Location]:
-    alone = entries.get(FILES[RSI]) if entries.keys() & {*RUN_SIGNS, LATE} == {FILES[RSI]} else None
-    if alone and alone.is_file(follow_symlinks=False):
-        return rsi_traces(alone.path)  # which may be several
-    if is_run(entries):
-        return [Location(folder)]
-    if TRACE in entries and SUMMARY in entries:
-        raise InputError(folder, "the run has no events/ folder, the only thing that the aligner reads", "Restore it")
-    return []
+def _is_skipped(name: str, run: Input | None) -> bool:
+    if run and (is_runs_own(name) if run.kind == "run" else name == FILES[RSI]):
+        return True
+    return name in NEVER_SEARCHED or name == LOCK_FILE or is_unfinished_output(name)
 
 
-def _links_to_run_elsewhere(link: str, top: str) -> bool:
-    is_inside = os.path.realpath(link).startswith(os.path.realpath(top) + os.sep)
-    return not is_inside and os.path.isdir(os.path.join(link, "events"))
-
-
-class _Head(msgspec.Struct, gc=False):
-    trace_id: Any = None
-    item_id: Any = msgspec.UNSET
-    kind: Any = msgspec.UNSET
-
-
-_decode_head = msgspec.json.Decoder(_Head).decode
-
-
-def _head(record: bytes) -> _Head:
-    try:
-        return _decode_head(record)
-    except ValueError:
-        return msgspec.convert(fields_of(RSI, record), _Head)
-
-
-def is_rsi_file(path: str) -> bool:
-    """Whether the file starts as an RSI trace does, in whatever encoding."""
-    with file_errors(path, "read"), open(path, "rb") as file:
-        start = file.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").partition(b"\n")[0]
-    # The first test also knows a line that is broken or very long.
-    return start.replace(b" ", b"").startswith(b'{"trace_id":') or "trace_id" in fields_of(RSI, start)
-
-
-def rsi_traces(path: str) -> list[Location]:
-    """Each trace in the file. A line goes with the trace that it names, and a header starts a new one."""
+def _named_file(path: str, pipe: str | None = None) -> Input:
     folder, name = os.path.split(path)
     if name in (FILES[RSI], LATE) and os.path.exists(os.path.join(folder, RECEIPT)):
-        return [Location(folder or ".")]  # its receipt's marks must go with it
-    traces: list[Location] = []
-    by_id: dict[str, Location] = {}
-    current: Location | None = None
-    ranges: list[int] = []
-    reader, offset = LineReader(path, _BLOCK_BYTES), 0
-    with open(path, "rb") as file:
-        for records in reader.read(file):
-            for record in records:
-                head = _head(record)
-                is_header = head.item_id is head.kind is msgspec.UNSET
-                names_trace = type(head.trace_id) is str
-                if current is None and (not names_trace or record.lstrip().startswith(b"[")):
-                    advice = "Give a run directory, a folder of runs, or JSON Lines that start with an RSI header"
-                    raise InputError(
-                        f"{path}, line 1", "it is not an RSI trace: its first line has no trace_id", advice
-                    )
-                if names_trace and (current is None or is_header or head.trace_id != current.trace_id):
-                    if is_header or head.trace_id not in by_id:
-                        traces.append(Location(path, head.trace_id, []))
-                        by_id[head.trace_id] = traces[-1]
-                    start = offset + record.rfind(b"\n") + 1 if current else 0
-                    ranges += [start] if current else []
-                    current = by_id[head.trace_id]
-                    ranges = current.ranges if current.ranges is not None else []
-                    ranges.append(start)
-                offset += len(record)
-    if not traces and reader.half_written_bytes:
-        raise InputError(
-            f"{path}, line 1", "it is not valid JSON", "Give a run directory, a folder of runs or an RSI file"
-        )
-    ranges.append(offset + len(reader.tail.encode()) + reader.half_written_bytes)
-    return traces
+        return Input(folder or ".", "run")  # what its receipt knows must go with it
+    return Input(path, "rsi" if is_rsi_file(path, was_named=True) else "other", was_named=True, pipe=pipe)
+
+
+def _at_link(link: str, top: str) -> Found:
+    """No run is read through a link, since that could send any file on this machine. Spans only ever come in."""
+    if os.path.realpath(link).startswith(os.path.join(os.path.realpath(top), "")):
+        return Found()  # the walk comes to its target anyway
+    if os.path.isdir(link):
+        found, is_run = Found(links=[link]), os.path.isdir(os.path.join(link, _EVENTS))
+    else:
+        found = found_file(link) if os.path.isfile(link) else Found()
+        is_run = any(file.kind == "rsi" for file in found.inputs)
+    if is_run:
+        return Found(errors=[InputError(link, "it is a symbolic link to a run", "Name it as a PATH of its own")])
+    return found

@@ -14,16 +14,31 @@ from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import BOM, MAX_NESTING, MAX_RECORD_BYTES, MAX_TAIL_BYTES, parse_json
 from skillspec_otel.runs.checks import check_encoding, check_limits, checked_json
 
+_UNCHECKED_BLOCK_BYTES = 2**18
 _SPACE = b" \t\r\n"
 _RECORD = re.compile(rb"(?:\xef\xbb\xbf)?+[ \t\r\n]*+[^\n]*[^ \t\r\n]")
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _skim_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-def split_records(text: bytes) -> tuple[list[bytes], bytes]:
-    """A whole file's records and tail, unchecked. Raises ValueError on a broken JSON array."""
-    if not _is_array(text):
-        return _split_lines(text)
+def split_unchecked(file: BinaryIO) -> Iterator[tuple[list[bytes], bytes]]:
+    """Any file as blocks of records, each with what follows its last. After the last block, that is the tail."""
+    block, rest = file.read(_UNCHECKED_BLOCK_BYTES), b""
+    if _is_array(block):
+        text = block + file.read()
+        try:
+            yield _split_array(text)
+        except (ValueError, RecursionError):
+            yield [text], b""
+        return
+    while block:
+        records, rest = _split_lines(rest + block + file.readline())
+        yield records, rest
+        block = file.read(_UNCHECKED_BLOCK_BYTES)
+
+
+def _split_array(text: bytes) -> tuple[list[bytes], bytes]:
+    """The records and the tail of a ledger that is one JSON array. Raises ValueError if it is broken."""
     records, done = [], 0
     for row in map(bytes, _skim_array(text.removeprefix(BOM))):
         end = text.index(row, done if done else text.index(b"[") + 1) + len(row)
@@ -67,11 +82,12 @@ class LineReader:
                     break
             block += file.readline(MAX_RECORD_BYTES + 1)
             records, rest = _split_lines(rest + block)
-            if unended := not block.endswith(b"\n"):
-                rest = self._hold_back_half_written(records, rest)
+            is_mid_line = not block.endswith(b"\n")
+            if is_mid_line:
+                records, rest = self._without_half_written(records, rest)
             if records:
                 yield self._checked(records)
-            if unended or len(rest) > MAX_RECORD_BYTES:
+            if is_mid_line or len(rest) > MAX_RECORD_BYTES:
                 break
         if self._is_array:
             records, rest = self._read_array(file)
@@ -80,10 +96,10 @@ class LineReader:
             raise InputError(self.path, "it ends in more than 1,000 bytes of blank space", "Remove the blank lines")
         self.tail = rest.decode()
 
-    def _hold_back_half_written(self, records: list[bytes], rest: bytes) -> bytes:
-        """Take off a last line that is not yet whole, and return the space after the last whole one."""
+    def _without_half_written(self, records: list[bytes], rest: bytes) -> tuple[list[bytes], bytes]:
+        """The records less a last line that is not yet whole, and the space after the last whole one."""
         if not records or b"\n" in rest:
-            return rest
+            return records, rest
         lead, body = _lead_and_body(records[-1])
         line = self.line + b"".join(records).count(b"\n")
         check_limits(body, f"{self.path}, line {line}")
@@ -91,10 +107,9 @@ class LineReader:
             raise InputError(f"{self.path}, line {line}", "its lines end in CR alone", "Save it with LF or CRLF")
         with suppress(ValueError):
             if isinstance(parse_json(body), dict):
-                return rest
-        records.pop()
+                return records, rest
         self.half_written_bytes = len(body) + len(rest)
-        return lead
+        return records[:-1], lead
 
     def _checked(self, records: list[bytes]) -> list[bytes]:
         text = b"".join(records)
@@ -132,7 +147,7 @@ class LineReader:
         check_limits(text, self.path)
         checked_json(text, self.path)
         try:
-            records, tail = split_records(text)
+            records, tail = _split_array(text)
         except ValueError:
             raise InputError(self.path, "the array holds NaN or a lone surrogate", "Write one row a line") from None
         new, end = [], 0

@@ -4,60 +4,80 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from io import FileIO
 
 from skillspec_otel.model.records import DECISION, LEDGER, Stream, event_file
+from skillspec_otel.model.seal import Marks
 from skillspec_otel.runs import names
-from skillspec_otel.runs.derived import derive
-from skillspec_otel.runs.receipt import Receipt
+from skillspec_otel.runs.derived import derived_files
+from skillspec_otel.runs.files import list_folder
+from skillspec_otel.runs.receipt import Receipt, read_receipt
+from skillspec_otel.system.files import move
+from skillspec_otel.system.locks import locked
+
+_LOCK_LIMIT_S = 5.0  # the harness is waiting, and others hold the lock only to rewrite one small file
 
 
-class Journal:
-    """Raises OSError. Each record is one write, which a kill cannot leave in a buffer."""
+class LiveWriter:
+    """Raises OSError or InputError. Each record is one write, which a kill cannot leave in a buffer."""
 
     def __init__(self, parent: str, receipt: Receipt) -> None:
-        os.makedirs(parent, exist_ok=True)
-        self.path = os.path.join(parent, names.folder_name(receipt.run_id))
-        try:
-            os.mkdir(self.path)
-        except FileExistsError:
-            self.path += f"-{receipt.key[: names.SHORT_KEY]}"
-            os.mkdir(self.path)
-        self._descriptors: dict[Stream, int] = {}
-        self.write_receipt(receipt)
-
-    def write_receipt(self, receipt: Receipt) -> None:
+        self.path = _new_folder(parent, receipt)
+        self._receipt = receipt
+        self._files: dict[Stream, FileIO] = {}
         self._write(names.RECEIPT, receipt.to_bytes())
 
+    def add_marks(self, marks: Marks) -> None:
+        """Forked processes add marks too, so each starts from what is on disk."""
+        with locked(self.path, _LOCK_LIMIT_S):
+            receipt = read_receipt(list_folder(self.path)) or self._receipt
+            receipt.marks |= marks
+            self._write(names.RECEIPT, receipt.to_bytes())
+
     def write_decision(self, records: list[bytes]) -> None:
-        files = [event_file(record) for record in records]
+        files = dict(map(event_file, records))
         os.mkdir(os.path.join(self.path, names.FILES[DECISION]))
-        for name, content in files:
-            self._write(f"{names.FILES[DECISION]}/{name}", content)
-        for name, content in zip((names.TRACE, names.SUMMARY), derive([c for _, c in files]) or (), strict=False):
+        for name, content in files.items():
+            self._write(os.path.join(names.FILES[DECISION], name), content)
+        for name, content in derived_files(list(files.values())).items():
             self._write(name, content)
 
     def append(self, stream: Stream, line: bytes) -> None:
-        if stream not in self._descriptors:
-            path = os.path.join(self.path, names.FILES[stream])
-            self._descriptors[stream] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        if os.write(self._descriptors[stream], line + b"\n") <= len(line):
+        if stream not in self._files:
+            self._files[stream] = FileIO(os.path.join(self.path, names.FILES[stream]), "a")
+        if os.write(self._files[stream].fileno(), line + b"\n") <= len(line):
             raise OSError("the disk is full")
 
     def close(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.popitem()[1])
+        while self._files:
+            self._files.popitem()[1].close()
 
     def abandon(self) -> None:
         """After a failed write, leave a partial run, so that nobody takes it for the whole. Renaming needs no space."""
         self.close()
+        whole, partial = (
+            {stream: os.path.join(self.path, file_names[stream]) for stream in (DECISION, LEDGER)}
+            for file_names in (names.FILES, names.PARTIAL_FILES)
+        )
         for stream in DECISION, LEDGER:
             with suppress(OSError):
-                os.rename(*(os.path.join(self.path, table[stream]) for table in (names.FILES, names.PARTIAL_FILES)))
-        with suppress(OSError), open(os.path.join(self.path, names.PARTIAL_FILES[LEDGER]), "ab"):
+                move(whole[stream], partial[stream])
+        with suppress(OSError), open(partial[LEDGER], "ab"):
             pass
 
     def _write(self, name: str, content: bytes) -> None:
         path = os.path.join(self.path, name)
         with open(f"{path}.tmp", "wb") as file:
             file.write(content)
-        os.replace(f"{path}.tmp", path)
+        move(f"{path}.tmp", path)
+
+
+def _new_folder(parent: str, receipt: Receipt) -> str:
+    os.makedirs(parent, exist_ok=True)
+    *preferred, last = (os.path.join(parent, name) for name in names.folder_names(receipt.run_id, receipt.key))
+    for path in preferred:
+        with suppress(FileExistsError):
+            os.mkdir(path)
+            return path
+    os.mkdir(last)
+    return last

@@ -8,6 +8,7 @@ from typing import Final
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, Stream
+from skillspec_otel.system.names import as_file_name
 
 FILES: Final[dict[Stream, str]] = {DECISION: "events", LEDGER: "execution.jsonl", RSI: "rsi.jsonl"}
 # Under these names the aligner stops with an error, where it might otherwise judge half a run.
@@ -20,22 +21,29 @@ LATE: Final = "rsi.late.jsonl"
 TRACE: Final = "trace.jsonl"
 SUMMARY: Final = "summary.json"
 ALIGNMENT: Final = "alignment.json"
+PROOF_DIGEST: Final = "proof-digest.json"
 RECEIPT: Final = "otel-receipt.json"
 STAGING: Final = ".skillspec-otel-staging"
 
-SHORT_KEY: Final = 8
-"""How many digits of its key set a second run with the same id apart."""
+RUN_FILES: Final = frozenset([*FILES.values(), *PARTIAL_FILES.values(), RECEIPT])
+"""A folder that holds any of these is a run."""
 
-RUN_SIGNS: Final = frozenset([*FILES.values(), *PARTIAL_FILES.values(), RECEIPT])
-
+# What SkillSpec and we keep in a run's directory beside its streams. None of it is a run or a file of spans.
+_OTHER_OWN_FILES = frozenset([LATE, TRACE, SUMMARY, ALIGNMENT, PROOF_DIGEST, "progress.json", "final-proof.jsonl"])
 _MAX_RUN_ID_BYTES = 1024
-_MAX_FOLDER_BYTES = 200  # of 255, which leaves room for a key
 _UNSAFE_ID = re.compile(r"\A\Z|\A[/\\]|(\A|[/\\])\.\.?([/\\]|\Z)|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_ESCAPED = re.compile(r"\A\.|[/\\]")
+
+
+def is_runs_own(name: str) -> bool:
+    return name in RUN_FILES or name in _OTHER_OWN_FILES or name.startswith("guide-")
+
+
+def is_usable_run_id(run_id: str) -> bool:
+    return not _UNSAFE_ID.search(run_id) and len(run_id.encode()) <= _MAX_RUN_ID_BYTES
 
 
 def check_run_id(run_id: str, place: object) -> str:
-    if _UNSAFE_ID.search(run_id) or len(run_id.encode()) > _MAX_RUN_ID_BYTES:
+    if not is_usable_run_id(run_id):
         raise InputError(
             place,
             f"the run id {run_id[:80]!r} cannot name a folder",
@@ -44,12 +52,19 @@ def check_run_id(run_id: str, place: object) -> str:
     return run_id
 
 
-def folder_name(run_id: str) -> str:
-    """One path component for a checked run id: the id itself, as far as a file system allows."""
-    name = _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", run_id).encode()
-    if len(name) > _MAX_FOLDER_BYTES:
-        name = name[: _MAX_FOLDER_BYTES - 17] + b"~" + sha256(name).hexdigest()[:16].encode()
-    return name.decode(errors="ignore")
+def folder_names(run_id: str, key: str) -> list[str]:
+    """What to call a run's directory: its id or, if another run has taken that name, the next of these that is free."""
+    plain = as_file_name(run_id)
+    digits = re.sub("[^0-9a-f]", "0", key[:32]).ljust(32, "0")  # a key, too, comes from telemetry
+    # Where case does not count, runs with different ids and one key can want the same names.
+    with_id = sha256(f"{run_id}\0{key}".encode(errors="replace")).hexdigest()[:32]
+    return [plain, f"{plain}-{digits[:8]}", f"{plain}-{digits}", f"{plain}-{with_id}"]
+
+
+def plain_folder_name(name: str) -> str | None:
+    """The first of the `folder_names`, if this could be one of the later ones."""
+    found = re.fullmatch(r"(.+)-[0-9a-f]{8}(?:[0-9a-f]{24})?", name)
+    return found[1] if found else None
 
 
 def is_event_file_name(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads a run for export: checked, in segments, and again from where it stopped as the run grows."""
+"""Reads a run that an agent wrote: checked, in segments, and again from where it stopped as the run grows."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.problems import Problem
 from skillspec_otel.model.records import (
     DECISION,
     LEDGER,
@@ -22,14 +23,16 @@ from skillspec_otel.model.records import (
     fields_of,
     parse_json,
 )
-from skillspec_otel.model.run import Ending, Marks
+from skillspec_otel.model.seal import ANOTHER_LEDGER, FileEnds, Marks
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS
 from skillspec_otel.runs.checks import check_encoding, check_limits, checked_json
 from skillspec_otel.runs.files import Entries, list_events, list_folder, open_file, read_small_file
 from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.lines import LineReader
-from skillspec_otel.runs.names import ALIGNMENT, FILES, LATE, SUMMARY, check_run_id
-from skillspec_otel.runs.receipt import read_receipt
+from skillspec_otel.runs.names import FILES, LATE, PARTIAL_FILES, SUMMARY, check_run_id
+from skillspec_otel.runs.other_ledgers import names_another_ledger
+from skillspec_otel.runs.receipt import Receipt, read_receipt
+from skillspec_otel.system.files import read_parts
 
 # An RSI item finds its parent's span only in the same block or an earlier one, so those blocks are larger.
 _BLOCK_BYTES: dict[Stream, int] = {LEDGER: 2**20, RSI: 2**23}
@@ -43,11 +46,21 @@ class RunReader:
         self._event_count = 0
         self._last_kind: Any = None
         self._lines: dict[Stream, LineReader] = {}
-        with file_errors(self.path, "read"):
-            self.entries: Entries = {} if location.ranges else list_folder(self.path)
-            self.receipt = read_receipt(self.entries)
-        self.notes: list[str] = []
-        """Why the run is not closed."""
+        self.entries: Entries = {}
+        self.receipt: Receipt | None = None
+        self.ends = FileEnds({})
+        """As of the last segment that was read."""
+        self.problems: list[Problem] = []
+        """What was half written then."""
+        self.refresh()
+
+    @property
+    def has_partial_names(self) -> bool:
+        return PARTIAL_FILES[DECISION] in self.entries or PARTIAL_FILES[LEDGER] in self.entries
+
+    @property
+    def was_imported(self) -> bool:
+        return self.receipt is not None and self.receipt.is_of_import
 
     def run_id(self, first: Segment) -> str:
         """The run's id, given its first segment. A directory may have been renamed, so its name comes last."""
@@ -65,29 +78,30 @@ class RunReader:
             return min(max(os.stat(self.path).st_mtime_ns, EARLIEST_NS), LATEST_NS)
 
     def refresh(self) -> None:
-        with file_errors(self.path, "read"):
-            self.entries = list_folder(self.path)
+        """Look again at which files there are, and at the receipt."""
+        if not self._location.ranges:
+            with file_errors(self.path, "read"):
+                self.entries = list_folder(self.path)
+                self.receipt = read_receipt(self.entries)
 
-    def segments(self) -> Iterator[tuple[Segment, Ending | None]]:
-        """What is new since the last call. The last segment, which may be empty, comes with the run's ending."""
-        self.notes = []
+    def segments(self) -> Iterator[tuple[Segment, FileEnds | None]]:
+        """What is new since the last call. The last segment, which may be empty, comes with how the files end."""
+        self.ends, self.problems = FileEnds({}), []
         with file_errors(self.path, "read"):
-            ending = Ending({})
-            segment: Segment = {DECISION: self._new_events(ending)} if FILES[DECISION] in self.entries else {}
+            segment: Segment = {DECISION: self._new_events()} if FILES[DECISION] in self.entries else {}
             for stream in LEDGER, RSI:
-                for records in self._new_lines(stream, ending):
+                for records in self._new_lines(stream):
                     if stream in segment:
                         yield segment, None
                         segment = {}
                     segment[stream] = records
-        ending.closed = not self.notes
-        yield segment, ending
+        yield segment, self.ends
 
     def marks(self) -> Marks:
         """What the receipt says, and whether the aligner last judged this run by a ledger that does not travel."""
         marks = self.receipt.marks if self.receipt else Marks()
         with file_errors(self.path, "read"):
-            return marks | Marks(withheld=frozenset(["another_ledger"])) if other_ledgers(self.entries) else marks
+            return marks | ANOTHER_LEDGER if names_another_ledger(self.entries) else marks
 
     def late_scores(self) -> list[bytes]:
         if LATE not in self.entries:
@@ -96,7 +110,7 @@ class RunReader:
         with file_errors(reader.path, "read"), open_file(self.entries[LATE]) as file:
             return [record.strip() for records in reader.read(file) for record in records]
 
-    def _new_events(self, ending: Ending) -> list[bytes]:
+    def _new_events(self) -> list[bytes]:
         files, unfinished = list_events(self.entries[FILES[DECISION]])
         records: list[bytes] = []
         for entry in files[self._event_count :]:
@@ -105,24 +119,23 @@ class RunReader:
             records.append(event_record(entry.name, content))
         self._event_count += len(records)
         if self._event_count:
-            ending.tails[DECISION] = ""
-        ending.half_written_bytes += unfinished
+            self.ends.tails[DECISION] = ""
+        self.ends.half_written_bytes += unfinished
         # SkillSpec writes the summary last. A spec can leave the outcome unrecorded, and a harness the summary.
-        if unfinished or not (self._last_kind == "outcome_recorded" or self._is_summed_up() or self._was_imported()):
-            self.notes.append("The decision is half written: it has neither an outcome nor a summary.json to match.")
+        if unfinished or not (self._last_kind == "outcome_recorded" or self._is_summed_up() or self.was_imported):
+            detail = "the decision has neither an outcome nor a summary.json to match"
+            self.problems.append(Problem("half_written", DECISION, detail=detail))
         return records
-
-    def _was_imported(self) -> bool:
-        return self.receipt is not None and self.receipt.written_by == "import"
 
     def _is_summed_up(self) -> bool:
         with suppress(LookupError, ValueError, TypeError, RecursionError):
             return bool(parse_json(read_small_file(self.entries[SUMMARY]))["event_count"] <= self._event_count)
         return False
 
-    def _new_lines(self, stream: Stream, ending: Ending) -> Iterator[list[bytes]]:
+    def _new_lines(self, stream: Stream) -> Iterator[list[bytes]]:
+        file: BinaryIO
         if stream == RSI and self._location.ranges:
-            path, file = self.path, _joined(self.path, self._location.ranges)
+            path, file = self.path, BytesIO(b"".join(read_parts(self.path, self._location.ranges)))
         elif entry := self.entries.get(FILES[stream]):
             path, file = entry.path, open_file(entry)
         else:
@@ -132,16 +145,10 @@ class RunReader:
         reader = self._lines.setdefault(stream, new)
         with file:
             yield from reader.read(file)
-        ending.tails[stream] = reader.tail
-        ending.half_written_bytes += reader.half_written_bytes
+        self.ends.tails[stream] = reader.tail
+        self.ends.half_written_bytes += reader.half_written_bytes
         if reader.half_written_bytes:
-            self.notes.append(f"The last line of {path} is half written. Export again once it is whole.")
-
-
-def _joined(path: str, ranges: list[int]) -> BinaryIO:
-    with open(path, "rb", buffering=0) as file:
-        pairs = zip(ranges[::2], ranges[1::2], strict=True)
-        return BytesIO(b"".join(os.pread(file.fileno(), end - start, start) for start, end in pairs))
+            self.problems.append(Problem("half_written", stream, detail=f"the last line of {path}"))
 
 
 class _EventHead(msgspec.Struct, gc=False):
@@ -170,27 +177,3 @@ def _checked_kind(entry: os.DirEntry[str], content: bytes, seq: int) -> Any:
         problem = f"its seq is {head.seq} where {seq} belongs, so an event is missing, repeated or out of order"
         raise InputError(entry.path, problem, "Restore the run's own event files")
     return head.event
-
-
-def other_ledgers(entries: Entries) -> list[str]:
-    """The ledgers in `alignment.json` besides the run's own."""
-    text = read_small_file(entries[ALIGNMENT]) if ALIGNMENT in entries else b""
-    if b'"execution_traces"' not in text:
-        return []
-    path = entries[ALIGNMENT].path
-    report = checked_json(text, path)
-    if not isinstance(report, dict) or not isinstance(ledgers := report.get("execution_traces"), list):
-        raise InputError(path, "it is not the aligner's report", "Delete it, or align the run again")
-    # The paths are as typed, perhaps in another directory or before the run was moved.
-    run_names = {os.path.basename(os.path.abspath(os.path.dirname(path))), _last_folder(report.get("decision_trace"))}
-    return [
-        str(ledger)
-        for ledger in ledgers
-        if os.path.basename(str(ledger)) != FILES[LEDGER]
-        or _last_folder(os.path.dirname(str(ledger))) not in run_names
-        or FILES[LEDGER] not in entries
-    ]
-
-
-def _last_folder(path: object) -> str:
-    return os.path.basename(os.path.normpath(str(path)))

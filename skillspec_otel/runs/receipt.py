@@ -7,9 +7,12 @@ from typing import Literal
 import msgspec
 
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.problems import Problem, words_of
 from skillspec_otel.model.records import BOM, Stream, parse_json
-from skillspec_otel.model.run import Extent, Marks, Run, Seal, Status, StreamSeal
+from skillspec_otel.model.run import RecordedRun, Status
+from skillspec_otel.model.seal import Extent, Marks, Seal, StreamSeal
 from skillspec_otel.model.spans import Attributes
+from skillspec_otel.runs import trust
 from skillspec_otel.runs.files import Entries, read_small_file
 from skillspec_otel.runs.names import RECEIPT
 
@@ -21,9 +24,11 @@ class Receipt(msgspec.Struct, kw_only=True, omit_defaults=True):
     key: str
     status: Status
     problems: list[str] = []
+    """For people. Code goes by `typed_problems`."""
+    typed_problems: list[Problem] = []
     marks: Marks = Marks()
     seal: Seal | None = None
-    extent: Extent = (0, 0)
+    extent: Extent = Extent()
     files: dict[Stream, StreamSeal] = {}
     """What `import` wrote, so that a later change shows."""
     resource: Attributes = {}
@@ -31,26 +36,29 @@ class Receipt(msgspec.Struct, kw_only=True, omit_defaults=True):
     mask: tuple[str, ...] = ()
     """With `content`, how the Recorder masked what it sent. Its files are unmasked, so `export` must do the same."""
 
+    @property
+    def is_of_import(self) -> bool:
+        return self.written_by == "import"
+
     def to_bytes(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n"
 
 
-def digests(run: Run) -> dict[Stream, StreamSeal]:
-    return {stream: StreamSeal.of(records, run.tails[stream]) for stream, records in run.records.items()}
-
-
-def receipt_for(run: Run) -> Receipt:
+def receipt_for(run: RecordedRun) -> Receipt:
+    """The receipt of an import."""
     return Receipt(
         format=1,
         written_by="import",
         run_id=run.run_id,
         key=run.key,
-        status=run.status,
-        problems=run.problems,
+        status=trust.status_of(run),
+        problems=words_of(run.problems),
+        typed_problems=run.problems,
         marks=run.marks,
         seal=run.seal,
         extent=run.extent,
-        files=run.seal.streams if run.seal and not run.could_mislead else digests(run),
+        # A whole run's seal has just been checked, so hashing its records again would give the same.
+        files=run.seal.streams if run.seal and trust.is_whole(run) else run.stream_seals(),
         resource=run.resource,
     )
 
@@ -59,10 +67,21 @@ def read_receipt(entries: Entries) -> Receipt | None:
     if RECEIPT not in entries:
         return None
     try:
-        return msgspec.convert(parse_json(read_small_file(entries[RECEIPT]).removeprefix(BOM)), Receipt)
+        receipt = msgspec.convert(parse_json(read_small_file(entries[RECEIPT]).removeprefix(BOM)), Receipt)
     except (ValueError, RecursionError):
         raise InputError(
             entries[RECEIPT].path,
             "the receipt is damaged, or from a newer release",
             "Upgrade skillspec-otel, or remove the run and import it again",
         ) from None
+    receipt.typed_problems = receipt.typed_problems or _problems_of_first_release(receipt)
+    return receipt
+
+
+def _problems_of_first_release(receipt: Receipt) -> list[Problem]:
+    """It stored a status, and problems only in words."""
+    if trust.is_whole_status(receipt.status):
+        return []
+    if receipt.status == "open":
+        return [Problem("open_seal")]
+    return [Problem("unspecified", detail=words) for words in receipt.problems or ["it did not come back whole"]]

@@ -19,7 +19,7 @@ class TraceSettings(msgspec.Struct, frozen=True):
     """The kinds of event to write; empty for all."""
 
 
-class Spec(msgspec.Struct, frozen=True):
+class SkillSpec(msgspec.Struct, frozen=True):
     id: str
     schema: str
     trace: TraceSettings | None = None
@@ -32,19 +32,19 @@ class Spec(msgspec.Struct, frozen=True):
         return [str(part["path"]) for part in (*self.imports.values(), *self.resources.values()) if "path" in part]
 
 
-def read_spec(path: str) -> Spec:
+def read_skill_spec(path: str) -> SkillSpec:
     with file_errors(path, "read"):
         status = os.stat(path)
-        return _read_spec(os.path.abspath(path), status.st_mtime_ns, status.st_size)
+        return _read_version(os.path.abspath(path), status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=64)
-def _read_spec(path: str, *_version: int) -> Spec:
+def _read_version(path: str, *_version: int) -> SkillSpec:
     try:
         with open(path, "rb") as file:
             # Every scalar as text, since YAML 1.1 would make a boolean of an id such as `no`.
             fields = yaml.load(file, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        return msgspec.convert(fields, Spec, strict=False)
+        return msgspec.convert(fields, SkillSpec, strict=False)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         problem = f"it is not a SkillSpec spec: {' '.join(str(error).split())}"
         raise InputError(path, problem, "Check it with `skillspec validate`") from None

@@ -1,45 +1,87 @@
-"""A job's temporary files. The folder is made on first use, since small jobs need none."""
+"""A job's temporary files, which go when the job ends, however it ends."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import threading
-from typing import IO, TYPE_CHECKING, Self
+import weakref
+from typing import IO, Self
 
-from skillspec_otel.formats.sources import copy_of_pipe
 from skillspec_otel.model.errors import file_errors
+from skillspec_otel.system.stopping import IfStopped
 
-if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
+TEMPORARY_FOLDER = "the temporary folder (TMPDIR)"
+_REMOVAL_ATTEMPTS = 20
+_STANDARD_INPUT = 0
+
+
+def new_name() -> str:
+    return os.urandom(8).hex()
+
+
+def remove_folder(path: str) -> None:
+    """Also while threads or child processes that are about to end still write into it."""
+    for _ in range(_REMOVAL_ATTEMPTS):
+        if not os.path.lexists(path):
+            return
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def is_pipe(path: str) -> bool:
+    """Whether it can be read only once."""
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+
+
+def nameless_file(owner: object) -> IO[bytes]:
+    """A temporary file that lasts as long as `owner`. The system removes it even after a kill."""
+    import tempfile  # slow to import, and small jobs need none
+
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file
 
 
 class Scratch:
+    """A private folder for a `with` block. It is made on first use, since small jobs need none."""
+
     def __init__(self) -> None:
-        self._folder: TemporaryDirectory[str] | None = None
-        self._lock = threading.Lock()
+        self._folder: str | None = None
+        self._making = threading.Lock()
+        self._if_stopped = IfStopped(self._remove)
 
     @property
     def path(self) -> str:
-        with self._lock, file_errors("the temporary folder (TMPDIR)", "write"):
+        with self._making, file_errors(TEMPORARY_FOLDER, "write"):
             if self._folder is None:
                 import tempfile
 
-                self._folder = tempfile.TemporaryDirectory(prefix="skillspec-otel-", ignore_cleanup_errors=True)
-            return self._folder.name
+                # Named before it is made, so that a signal at any moment finds it.
+                self._folder = os.path.join(tempfile.gettempdir(), f"skillspec-otel-{new_name()}")
+                os.mkdir(self._folder, 0o700)
+            return self._folder
+
+    def new_path(self) -> str:
+        return os.path.join(self.path, new_name())
 
     def new_file(self) -> IO[bytes]:
-        return open(os.path.join(self.path, os.urandom(8).hex()), "xb+")
+        return open(self.new_path(), "xb+")
 
-    def regular_file(self, path: str) -> str:
-        """The path itself or, for standard input and pipes, which can be read only once, a copy."""
-        if path != "-" and (not os.path.exists(path) or os.path.isfile(path) or os.path.isdir(path)):
-            return path
-        with file_errors(path, "read"):
-            return copy_of_pipe(path, self.new_file)
+    def copy_of_pipe(self, path: str) -> str:
+        """A regular file with all that the pipe gives. `-` is standard input."""
+        source = _STANDARD_INPUT if path == "-" else path
+        with open(source, "rb", closefd=path != "-") as pipe, self.new_file() as copy:
+            shutil.copyfileobj(pipe, copy)
+            return copy.name
 
     def __enter__(self) -> Self:
+        self._if_stopped.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._remove()
+        self._if_stopped.__exit__()
+
+    def _remove(self) -> None:
         if self._folder:
-            self._folder.cleanup()
+            remove_folder(self._folder)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.system.stopping import IfStopped, on_stop_signals
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -20,6 +21,16 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 _FEWEST_TASKS_WORTH_A_POOL = 4
+_MOST_PROCESSES_BY_DEFAULT = 8
+_MOST_PROCESSES_ON_WINDOWS = 61  # Python's own limit there
+
+
+def default_processes() -> int:
+    """One for each core that we may use."""
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    return min(cores, _MOST_PROCESSES_BY_DEFAULT)
 
 
 class Workers(Struct, frozen=True):
@@ -28,46 +39,47 @@ class Workers(Struct, frozen=True):
     """Told how far the job is."""
 
     def map(self, work: Callable[[A], B], tasks: Iterable[A]) -> Iterator[B]:
-        tasks, is_shared = self.worth_sharing(tasks)
-        return _in_processes(work, tasks, self.processes) if is_shared else map(work, tasks)
+        tasks, needs_pool = self.worth_a_pool(tasks)
+        return _in_processes(work, tasks, self.processes) if needs_pool else map(work, tasks)
 
-    def worth_sharing(self, tasks: Iterable[A]) -> tuple[Iterator[A], bool]:
+    def worth_a_pool(self, tasks: Iterable[A]) -> tuple[Iterator[A], bool]:
         """The same tasks, and whether there are enough of them to pay for starting processes."""
         tasks = iter(tasks)
         first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 else 0))
         return chain(first, tasks), len(first) == _FEWEST_TASKS_WORTH_A_POOL
 
 
-def in_batches(items: Iterable[A], size: int) -> Iterator[list[A]]:
-    items = iter(items)
-    while batch := list(islice(items, size)):
-        yield batch
-
-
 def _in_processes(work: Callable[[A], B], tasks: Iterator[A], processes: int) -> Iterator[B]:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
+    def kill_workers() -> None:
+        for worker in multiprocessing.active_children():
+            worker.kill()
+            worker.join(1)
+
+    if sys.platform == "win32":
+        processes = min(processes, _MOST_PROCESSES_ON_WINDOWS)
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(processes, context, initializer=_live_only_with_parent)
     running: deque[Future[B]] = deque()
-    try:
-        for task in tasks:
-            running.append(pool.submit(work, task))
-            if len(running) > 2 * processes:
+    with IfStopped(kill_workers):
+        try:
+            for task in tasks:
+                running.append(pool.submit(work, task))
+                if len(running) > 2 * processes:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    except BrokenProcessPool:
-        raise InputError("a worker process", "it was killed, perhaps for want of memory", "Try --jobs 1") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+        except BrokenProcessPool:
+            raise InputError("a worker process", "it was killed, perhaps for want of memory", "Try --jobs 1") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _live_only_with_parent() -> None:
     """A worker that outlived a killed parent would wait for ever, holding its locks."""
     import multiprocessing
-    import signal
     import threading
 
     def watch() -> None:
@@ -75,5 +87,5 @@ def _live_only_with_parent() -> None:
             parent.join()
             os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    on_stop_signals(lambda _: os._exit(1))
     threading.Thread(target=watch, daemon=True).start()

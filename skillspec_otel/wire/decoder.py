@@ -1,4 +1,4 @@
-"""One span to the piece of a run that it carries. It goes by attributes alone, never by names, ids or times."""
+"""One of our spans to what it carries. It goes by attributes alone, never by names, ids or times."""
 
 from __future__ import annotations
 
@@ -6,83 +6,82 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from skillspec_otel.model.records import Fields
-from skillspec_otel.model.run import Extent, Marks, Seal
-from skillspec_otel.model.spans import Attributes, Span
+from skillspec_otel.model.run import SpanOrigin
+from skillspec_otel.model.seal import Extent, Seal
+from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
 from skillspec_otel.wire.identity import HEAD_DIGITS, checksum
 from skillspec_otel.wire.mapping import FIRST_RAW, raw_text, rebuild
 from skillspec_otel.wire.seal import read_seal, seal_attributes, seal_texts
 
-_DAMAGE = (LookupError, ValueError, TypeError, OverflowError, RecursionError)
+_ERRORS_OF_DAMAGE = (LookupError, ValueError, TypeError, OverflowError, RecursionError)
 _LARGEST = 2**62
+_LONGEST_CHARACTER_BYTES = 4
 
 
-class Piece(Struct, array_like=True, gc=False):
+class RecordPart(Struct, array_like=True, gc=False):
+    """Some of a long record's text. Part 0 stands in the record's own place, and says how many more there are."""
+
+    position: int
+    number: int
+    text: bytes
+    last_number: int = 0
+
+
+class Damage(Struct, array_like=True, gc=False):
+    likely_cause: str
+    is_replaceable: bool = False
+    """Only its records are damaged, so any other spans that hold those can stand in for it."""
+
+
+class DecodedSpan(Struct, array_like=True, gc=False):
     run_id: str
     key: str
+    origin: SpanOrigin
     stream: str = ""
-    extent: Extent = (0, 0)
     checksum: str = ""
-    damage: str = ""
-    """If the span is not as it was sent, the likely cause."""
-    is_replaceable: bool = False
-    """Damaged only in its records, so any other spans that hold those can stand in for it."""
+    extent: Extent = Extent()
+    damage: Damage | None = None
+    """Set if the span is not as it was sent. The rest is then only what could be saved."""
     records: dict[int, bytes] = {}
-    part: int = 0
-    """Above 0, `records` holds that part of one long record's text."""
-    parts: dict[int, int] = {}
-    """How many further parts each long record has."""
+    """By position."""
+    parts: list[RecordPart] = []
     seal: Seal | None = None
-    marks: Marks | None = None
-    foreign: Fields | None = None
-    """Another producer's RSI item: see `foreign`."""
-    pointer: str = ""
-    skill_id: str = ""
-    trace_id: str = ""
-    start_ns: int = 0
-    end_ns: int = 0
-    resource: Attributes = {}
 
 
 def is_ours(span: Span) -> bool:
     return keys.FORMAT in span.attributes or keys.CHECKSUM in span.attributes or keys.RUN_KEY in span.attributes
 
 
-def piece_for(span: Span, run_id: str, key: str, stream: str) -> Piece:
-    """An empty piece that knows where and when the span was."""
-    return Piece(
-        run_id,
-        key,
-        stream,
-        skill_id=str(span.attributes.get(keys.SKILL_ID, "")),
-        trace_id=span.trace_id,
-        start_ns=min(max(span.start_ns, 0), _LARGEST),
-        end_ns=min(max(span.end_ns, 0), _LARGEST),
-        resource=span.resource,
-    )
+def origin_of(span: Span) -> SpanOrigin:
+    skill_id = str(span.attributes.get(keys.SKILL_ID, ""))
+    return SpanOrigin(span.trace_id, skill_id, span.start_ns, span.end_ns, span.resource)
 
 
-def decode(span: Span) -> Piece:
+def decode(span: Span) -> DecodedSpan:
     """Never raises: a span that is not as it was sent gives what can be saved of it, and its `damage`."""
     attributes = span.attributes
-    piece = piece_for(span, *(str(attributes.get(key, "")) for key in (keys.RUN_ID, keys.RUN_KEY, keys.STREAM)))
-    piece.checksum = str(attributes.get(keys.CHECKSUM, ""))
-    piece.pointer = str(attributes.get(keys.POINTER, ""))
-    with suppress(*_DAMAGE):
+    run_id, key, stream, claimed = (
+        str(attributes.get(name, "")) for name in (keys.RUN_ID, keys.RUN_KEY, keys.STREAM, keys.CHECKSUM)
+    )
+    decoded = DecodedSpan(run_id, key, origin_of(span), stream, claimed)
+    with suppress(*_ERRORS_OF_DAMAGE):
         if (version := _count(attributes.get(keys.FORMAT, keys.FORMAT_VERSION))) != keys.FORMAT_VERSION:
-            piece.damage = f"it is in format {version}, which this release does not know, so upgrade skillspec-otel"
-            return piece
-        piece.extent = (_count(attributes[keys.RUN_RECORDS]), _count(attributes.get(keys.RUN_TRAILING, 0)))
-        first_seq, texts = _read(span, piece)
-        if checksum(piece.run_id, piece.key, piece.extent, piece.stream, first_seq, texts) == piece.checksum:
-            return piece
-    head = checksum(piece.run_id, piece.key, piece.extent, piece.stream, 0, ())[:HEAD_DIGITS]
-    piece.is_replaceable = piece.checksum.startswith(head) and piece.stream != keys.SEAL_STREAM
-    piece.seal = None
-    piece.damage = _likely_cause(span)
-    return piece
+            cause = f"it is in format {version}, which this release does not know, so upgrade skillspec-otel"
+            decoded.damage = Damage(cause)
+            return decoded
+        decoded.extent = Extent(_count(attributes[keys.RUN_RECORDS]), _count(attributes.get(keys.RUN_TRAILING, 0)))
+        if stream == keys.SEAL_STREAM:
+            decoded.seal = read_seal(attributes, decoded.extent)
+        elif stream in TABLES:
+            decoded.records, decoded.parts = _records_on(span, stream)
+        if checksum(run_id, key, decoded.extent, stream, *_checked_content(decoded)) == claimed:
+            return decoded
+    has_sound_identity = claimed.startswith(checksum(run_id, key, decoded.extent, stream, 0, ())[:HEAD_DIGITS])
+    decoded.seal = None
+    decoded.damage = Damage(_likely_cause(span), is_replaceable=has_sound_identity and stream != keys.SEAL_STREAM)
+    return decoded
 
 
 def _count(value: object) -> int:
@@ -92,39 +91,44 @@ def _count(value: object) -> int:
     return number
 
 
-def _read(span: Span, piece: Piece) -> tuple[int, list[bytes]]:
-    """Fill in the piece, and return what its checksum covers."""
-    if piece.stream == keys.SEAL_STREAM:
-        piece.seal = read_seal(span.attributes, piece.extent)
-        piece.marks = piece.seal.marks
-        return 0, seal_texts(seal_attributes(piece.seal))
-    if piece.stream not in TABLES:
-        return 0, []
-    if keys.PART in span.attributes:
-        piece.part, seq = _count(span.attributes[keys.PART]), _count(span.attributes[keys.SEQ])
-        piece.records[seq] = raw_text(span.attributes)
-        return seq, [b"%d" % piece.part, piece.records[seq]]
-
-    shared, stream, records = span.attributes, piece.stream, piece.records
-    carriers = [shared] if keys.SEQ in shared else [event.attributes for event in span.events]
+def _records_on(span: Span, stream: str) -> tuple[dict[int, bytes], list[RecordPart]]:
+    shared = span.attributes
+    if keys.PART in shared:
+        return {}, [RecordPart(_count(shared[keys.SEQ]), _count(shared[keys.PART]), raw_text(shared))]
+    records: dict[int, bytes] = {}
+    parts: list[RecordPart] = []
     layouts: dict[object, str] = {}
-    for own in carriers:
+    for own in [shared] if keys.SEQ in shared else [event.attributes for event in span.events]:
         try:
-            seq = own[keys.SEQ]
-            if type(seq) is not int or not 0 < seq < _LARGEST:
-                seq = _count(seq)
-            if FIRST_RAW in own:
-                records[seq] = raw_text(own)
-                if keys.PARTS in own:
-                    piece.parts[seq] = _count(own[keys.PARTS])
+            position = own[keys.SEQ]
+            if type(position) is not int or not 0 < position < _LARGEST:
+                position = _count(position)
+            if FIRST_RAW not in own:
+                if (number := own.get(keys.LAYOUT, 0)) not in layouts:
+                    layouts[number] = str(shared[f"{keys.LAYOUTS}{int(number)}"])
+                records[position] = rebuild(stream, position, layouts[number], own, shared)
+            elif keys.PARTS in own:
+                parts.append(RecordPart(position, 0, raw_text(own), _count(own[keys.PARTS])))
             else:
-                if (index := own.get(keys.LAYOUT, 0)) not in layouts:
-                    layouts[index] = str(shared[f"{keys.LAYOUTS}{int(index)}"])
-                records[seq] = rebuild(stream, seq, layouts[index], own, shared)
-        except _DAMAGE:
+                records[position] = raw_text(own)
+        except _ERRORS_OF_DAMAGE:
             continue  # the checksum tells whether a record is lost, or this was somebody else's event
-    first_seq = min(records)
-    return first_seq, [records[seq] for seq in range(first_seq, first_seq + len(records))]
+    return records, parts
+
+
+def _checked_content(span: DecodedSpan) -> tuple[int, list[bytes]]:
+    """The position and the texts that a span's checksum covers."""
+    if span.seal:
+        return 0, seal_texts(seal_attributes(span.seal))
+    if span.stream not in TABLES:
+        return 0, []
+    texts = span.records
+    if span.parts:
+        if (part := span.parts[0]).number:
+            return part.position, [b"%d" % part.number, part.text]
+        texts = texts | {part.position: part.text for part in span.parts}
+    first = min(texts)
+    return first, [texts[position] for position in range(first, first + len(texts))]
 
 
 def _likely_cause(span: Span) -> str:
@@ -132,9 +136,17 @@ def _likely_cause(span: Span) -> str:
         return "the sender's span limits dropped events or attributes, so raise its OTEL_*_COUNT_LIMIT settings"
     if str(span.attributes.get(keys.STREAM)) in TABLES and keys.SEQ not in span.attributes and not span.events:
         return "the backend discards span events, so export again with --profile attributes"
-    everything = [span.attributes, *(event.attributes for event in span.events)]
-    lengths = [len(v.encode(errors="replace")) for each in everything for v in each.values() if type(v) is str]
-    longest = max(lengths, default=0)
-    if longest < keys.MAX_STRING_BYTES - 3 and sum(length > longest - 4 for length in lengths) > 1 and longest % 4 == 0:
-        return f"strings may have been cut at {longest:,} bytes, so allow 2,048; `skillspec-otel doctor` can tell"
+    if cut_at := _length_of_cut_strings(span):
+        return f"strings may have been cut at {cut_at:,} bytes, so allow 2,048; `skillspec-otel doctor` can tell"
     return "something on the way cut, dropped or rewrote attributes or events; `skillspec-otel doctor` can tell what"
+
+
+def _length_of_cut_strings(span: Span) -> int | None:
+    """A cut leaves several strings of one round length, give or take a character, that is under our own limit."""
+    holders = [span.attributes, *(event.attributes for event in span.events)]
+    strings = [value for attributes in holders for value in attributes.values() if type(value) is str]
+    lengths = [len(string.encode(errors="replace")) for string in strings]
+    longest = max(lengths, default=0)
+    as_long = sum(length > longest - _LONGEST_CHARACTER_BYTES for length in lengths)
+    is_under_our_limit = longest <= keys.MAX_STRING_BYTES - _LONGEST_CHARACTER_BYTES
+    return longest if as_long > 1 and is_under_our_limit and longest % 4 == 0 else None

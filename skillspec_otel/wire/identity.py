@@ -2,51 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
+from itertools import islice
 
 import msgspec
 
-from skillspec_otel.model.run import Extent
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, Records, Stream
+from skillspec_otel.model.seal import Extent
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys
 
 _pack = msgspec.msgpack.Encoder().encode
 
 HEAD_DIGITS = 8
-"""The start of a checksum covers only the stamp itself, which can then be believed of a span whose records are cut."""
+"""The start of a checksum covers only the span's identity, which can then be believed though its records are cut."""
+
+# A run's key is made of the first of these that it has: a stream, and how many of its first records.
+_KEY_SOURCES: tuple[tuple[Stream, int], ...] = ((DECISION, 1), (LEDGER, 1), (RSI, 2), (RSI, 1))
 
 
 def checksum(run_id: str, key: str, extent: Extent, stream: str, first_seq: int, texts: Iterable[bytes]) -> str:
-    digest = sha256(f"{run_id}\0{key}\0{extent[0]}\0{extent[1]}\0{stream}\0".encode(errors="replace"))
+    digest = sha256(f"{run_id}\0{key}\0{extent.records}\0{extent.trailing}\0{stream}\0".encode(errors="replace"))
     head = digest.hexdigest()[:HEAD_DIGITS]
     digest.update(b"%d\0%b" % (first_seq, b"\0".join(texts)))
     return head + digest.hexdigest()[:16]
 
 
-def stamp(
+def identity(
     run_id: str, key: str, extent: Extent, stream: str = "", first_seq: int = 0, texts: Iterable[bytes] = ()
 ) -> Attributes:
+    """The attributes that every span of ours has."""
     attributes = {
         keys.FORMAT: keys.FORMAT_VERSION,
         keys.RUN_ID: run_id,
         keys.RUN_KEY: key,
-        keys.RUN_RECORDS: extent[0],
+        keys.RUN_RECORDS: extent.records,
         keys.CHECKSUM: checksum(run_id, key, extent, stream, first_seq, texts),
     }
-    if extent[1]:
-        attributes[keys.RUN_TRAILING] = extent[1]
+    if extent.trailing:
+        attributes[keys.RUN_TRAILING] = extent.trailing
     if stream:
         attributes[keys.STREAM] = stream
     return attributes
 
 
-def key_of(first_records: Iterable[bytes]) -> str:
-    return sha256(b"".join(first_records)).hexdigest()[:32]
+def key_of(text: bytes) -> str:
+    return sha256(text).hexdigest()[:32]
+
+
+def keys_over_time(run_id: str, records: Mapping[Stream, Records]) -> list[str]:
+    """The key of a run with these records as sent, and then each that it may have had while it held fewer."""
+    found = []
+    for stream, count in _KEY_SOURCES:
+        first = list(islice(records.get(stream, ()), count))
+        if len(first) == count:
+            found.append(key_of(b"".join(first)))
+    return [*found, key_of(run_id.encode(errors="replace"))]
 
 
 def trace_id_of(run_id: str) -> str:
     return sha256(b"skillspec.run\0" + run_id.encode(errors="replace")).hexdigest()[:32]
+
+
+def span_id_of(*content: object) -> str:
+    return sha256(_pack(content)).hexdigest()[:16]
 
 
 def place(span: Span, trace_id: str, parent_id: str, resource: Attributes) -> Span:
@@ -54,5 +74,5 @@ def place(span: Span, trace_id: str, parent_id: str, resource: Attributes) -> Sp
     span.trace_id, span.parent_id, span.resource = trace_id, parent_id, resource
     # The checksum, among the attributes, stands for the events.
     content = (trace_id, parent_id, span.name, span.start_ns, span.end_ns, span.attributes, span.error, span.links)
-    span.span_id = sha256(_pack((content, resource))).hexdigest()[:16]
+    span.span_id = span_id_of(content, resource)
     return span

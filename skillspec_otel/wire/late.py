@@ -1,22 +1,29 @@
-"""Late scores: evaluations whose writer knows only the run id."""
+"""Late scores: evaluations whose writer knows only the run id. No seal covers them, so each travels alone."""
 
 from __future__ import annotations
 
-import msgspec
-
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.records import RSI, Fields
+from skillspec_otel.model.records import RSI
+from skillspec_otel.model.seal import MASKED_LATE_SCORE, Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.masking import MASK, Policy
 
 
-def late_span(run_id: str, item: Fields | bytes, policy: Policy, *, time_ns: int, key: str = "") -> Span:
-    """The span of one late score, not yet placed. With `key`, it is for that one of the runs with this id."""
+def late_span(run_id: str, score: bytes, policy: Policy, *, time_ns: int, key: str = "") -> tuple[Span, Marks]:
+    """The span of one late score, not yet placed, and the marks that masking it puts on its run.
+
+    With `key`, it is for that one of the runs with this id.
+    """
     encoder = Encoder(run_id, policy, time_ns=time_ns, key=key)
-    (record,) = encoder.masker.records(RSI, [item if isinstance(item, bytes) else msgspec.json.encode(item)])
-    span, *parts = encoder.record_spans(keys.LATE_STREAM, 1, record)
+    (sent,) = encoder.masker.records(RSI, [score])
+    span, *parts = encoder.record_spans(keys.LATE_STREAM, 1, sent)
     if parts:
         raise InputError(f"run {encoder.run_id}", "a late score is larger than 48 KiB", "Shorten it")
-    return span
+    return span, MASKED_LATE_SCORE if sent != score else marks_of_late_scores([sent])
+
+
+def marks_of_late_scores(scores: list[bytes]) -> Marks:
+    """A score that was sent after its run had no seal to put a mark in. Its own text says that it was masked."""
+    return MASKED_LATE_SCORE if any(MASK.encode() in score for score in scores) else Marks()

@@ -15,7 +15,7 @@ import msgspec
 from skillspec_otel.model.records import DECISION, Fields, event_file_name, fields_of
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.wire.fields import TABLES, Field, Table
-from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_STRING_BYTES, RAW, SEQ
+from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_STRING_BYTES, RAW, RUN_ID, SEQ
 from skillspec_otel.wire.values import as_type, clip, split_text
 
 _encode = msgspec.json.Encoder().encode
@@ -38,86 +38,107 @@ def _lead(stream: str, seq: int, attributes: Attributes, line_end: bytes = b"\n"
 # Record to attributes
 
 
-def flatten(stream: str, seq: int, record: bytes, shared: Attributes) -> tuple[Fields, Attributes, str | None]:
-    """The record's fields, its attributes, and its layout, or None if it must travel raw. Adds to `shared`."""
-    attributes: Attributes = {SEQ: seq}
-    layout: list[str] = []
-    is_line = stream != DECISION
-    try:
-        fields = _decode_object(record if is_line else record.partition(b"\n")[2])
-        text = _encode(fields)
-    except ValueError:
-        fields = fields_of(stream, record)
-        _spread(fields, TABLES[stream], attributes, {}, layout)
-        return fields, _for_show(attributes), None
+class Flattener:
+    """Turns one stream's records into attributes. What they have in common collects in `shared`, for their span."""
 
-    if extra := _spread(fields, TABLES[stream], attributes, shared, layout):
-        attributes[EXTRA] = _encode(extra).decode()
-    if len(record) > MAX_STRING_BYTES and not _fits(attributes):
-        return fields, _for_show(attributes), None
-    if record != _lead(stream, seq, attributes) + (text if is_line else _format(text)):
-        style = _style_of(stream, seq, record, attributes, text)
-        if style is None:
-            return fields, _for_show(attributes), None
-        layout += style
-    return fields, attributes, " ".join(layout)
+    __slots__ = ("_layout", "_own", "_stream", "shared")
 
+    def __init__(self, stream: str, run_id: str) -> None:
+        self.shared: Attributes = {RUN_ID: run_id}
+        self._stream = stream
+        # Of the record in hand:
+        self._own: Attributes
+        self._layout: list[str]
 
-def _spread(fields: Fields, table: Table, own: Attributes, shared: Attributes, layout: list[str]) -> Fields | None:
-    """Move known fields into attributes, note each in the layout, and return the rest.
+    def flatten(self, seq: int, record: bytes) -> tuple[Fields, Attributes, str | None]:
+        """The record's fields, its own attributes, and its layout, or None if it must travel raw."""
+        stream = self._stream
+        own: Attributes = {SEQ: seq}
+        layout: list[str] = []
+        self._own, self._layout = own, layout
+        is_line = stream != DECISION
+        try:
+            fields = _decode_object(record if is_line else record.partition(b"\n")[2])
+            text = _encode(fields)
+        except ValueError:
+            return self._flatten_for_show(record)
 
-    Several fields can have one attribute, for as long as they agree. This is the hottest loop of an export.
-    """
-    extra = None
-    for name, value in fields.items():
-        field, kind = table.get(name), type(value)
-        if type(field) is Field:
-            if kind is field.type and (kind is str or (kind is int and -_EXACT_INT < value < _EXACT_INT)):
-                if field.shared:
-                    is_carried = shared.get(field.attribute) == value or _share(shared, own, field.attribute, value)
-                else:
-                    is_carried = own.setdefault(field.attribute, value) == value
-                if is_carried:
-                    layout.append(name)
+        if unknown := self._carry_known(fields, TABLES[stream]):
+            own[EXTRA] = _encode(unknown).decode()
+        if len(record) > MAX_STRING_BYTES and not _fits(own):
+            return fields, _for_show(own), None
+        if record != _lead(stream, seq, own) + (text if is_line else _format(text)):
+            style = _style_of(stream, seq, record, own, text)
+            if style is None:
+                return fields, _for_show(own), None
+            layout += style
+        return fields, own, " ".join(layout)
+
+    def _flatten_for_show(self, record: bytes) -> tuple[Fields, Attributes, None]:
+        """For what only the lenient parser reads. Its values may be unfit to send, so none of them is shared."""
+        fields, shared, self.shared = fields_of(self._stream, record), self.shared, {}
+        self._carry_known(fields, TABLES[self._stream])
+        self.shared = shared
+        return fields, _for_show(self._own), None
+
+    def _carry_known(self, fields: Fields, table: Table) -> Fields:
+        """Give the known fields their attributes, note every field in the layout, and return the unknown ones.
+
+        This is the hottest loop of an export, which is why the usual case, a string or an integer, stands inline.
+        """
+        own, shared, layout = self._own, self.shared, self._layout
+        unknown = {}
+        for name, value in fields.items():
+            field, kind = table.get(name), type(value)
+            if type(field) is Field:
+                if kind is field.type and (kind is str or (kind is int and -_EXACT_INT < value < _EXACT_INT)):
+                    # Several fields can have one attribute. The first sets it, and the others must agree.
+                    if not field.shared:
+                        carried = own.setdefault(field.attribute, value)
+                    elif (carried := shared.get(field.attribute)) != value:
+                        carried = self._share(field.attribute, value)
+                    if carried == value:
+                        layout.append(name)
+                        continue
+                elif word := self._carry_unusual(name, value, field):
+                    layout.append(word)
                     continue
-            elif word := _carry_unusual(name, value, field, own):
-                layout.append(word)
+            elif kind is dict and type(field) is dict:
+                layout.append(name + "{")
+                unknown_members = self._carry_known(value, field)
+                layout.append("}")
+                if unknown_members:
+                    unknown[name] = unknown_members
                 continue
-        elif kind is dict and type(field) is dict:
-            layout.append(name + "{")
-            value = _spread(value, field, own, shared, layout)
-            layout.append("}")
-            extra = (extra or {}) | {name: value} if value else extra
-            continue
-        layout.append(_UNKNOWN)
-        extra = extra or {}
-        extra[name] = value
-    return extra
+            layout.append(_UNKNOWN)
+            unknown[name] = value
+        return unknown
 
+    def _share(self, attribute: str, value: str | int) -> object:
+        """Returns the value that this record then has for the attribute.
 
-def _share(shared: Attributes, own: Attributes, attribute: str, value: str | int) -> bool:
-    """The first value goes on the span. A later time goes on its record; any other difference travels as unknown."""
-    if attribute not in shared and clip(str(value)) == str(value):
-        shared[attribute] = value
-        return True
-    return type(value) is int and own.setdefault(attribute, value) == value
+        The first value goes on the span. A later time goes on its record; any other difference travels as unknown.
+        """
+        if attribute not in self.shared and clip(str(value)) == str(value):
+            self.shared[attribute] = value
+            return value
+        return self._own.setdefault(attribute, value) if type(value) is int else None
 
-
-def _carry_unusual(name: str, value: Any, field: Field, own: Attributes) -> str | None:
-    """The layout's word for a known field, or None if no attribute would bring its value back."""
-    kind, declared = type(value), field.type
-    if value is None:
-        return name + "=null"
-    if kind is declared is list and all(type(item) is str for item in value):
-        value = tuple(value)
-    elif declared is float and kind is int and abs(value) < _EXACT_INT:
-        value = float(value)  # so that the attribute has one type in the backend
-    elif kind is declared is float and (1e-4 <= abs(value) < 1e15 or repr(value) == "0.0"):
-        name += ":double"  # every language spells these alike; exponents, -0.0 and what is not finite go as text
-    elif not (kind is declared is bool):
-        return None
-    own[field.attribute] = value
-    return name
+    def _carry_unusual(self, name: str, value: Any, field: Field) -> str | None:
+        """The layout's word for a known field, or None if no attribute would bring its value back."""
+        kind, declared = type(value), field.type
+        if value is None:
+            return name + "=null"
+        if kind is declared is list and all(type(item) is str for item in value):
+            value = tuple(value)
+        elif declared is float and kind is int and abs(value) < _EXACT_INT:
+            value = float(value)  # so that the attribute has one type in the backend
+        elif kind is declared is float and (1e-4 <= abs(value) < 1e15 or repr(value) == "0.0"):
+            name += ":double"  # every language spells these alike; exponents, -0.0 and what is not finite go as text
+        elif not (kind is declared is bool):
+            return None
+        self._own[field.attribute] = value
+        return name
 
 
 def _fits(attributes: Attributes) -> bool:

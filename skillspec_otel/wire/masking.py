@@ -13,15 +13,19 @@ from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, RSI, body_of, fields_of
-from skillspec_otel.model.run import Marks
+from skillspec_otel.model.seal import Marks
+from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes
 from skillspec_otel.wire.credentials import find_credentials, is_credential_name, is_placeholder, may_hold_credential
 from skillspec_otel.wire.fields import COMMAND, TABLES, TASK_HASH, Field, Table
+from skillspec_otel.wire.keys import MAX_STRING_BYTES
+from skillspec_otel.wire.values import clip
 
 MASK = "[MASKED]"
 Content = Literal["full", "none"]
 
 _TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|(-?\d[\d.eE+-]*+)')
 _HEADER_NAME = re.compile(r"(authorization|cookie)\Z", re.IGNORECASE)
+_MOST_RESOURCE_ATTRIBUTES = 128
 _SHORTEST_NUMERIC_TOKEN = 6  # below this, a number named `token` is a count or an index
 
 
@@ -139,7 +143,7 @@ class Masker:
         place = _Place(TABLES[stream], stream)
         enclosing: list[_Place] = []
         previous = ""
-        pieces, done = [], 0
+        parts, done = [], 0
         for token in _TOKEN.finditer(body):
             string, colon, number = token.groups()
             if string:
@@ -161,9 +165,9 @@ class Masker:
                 continue
             if new != (string or number):
                 self._mark(place)
-                pieces += [body[done : token.start()], new]
+                parts += [body[done : token.start()], new]
                 done = token.start() + len(string or number)
-        return b"".join([*pieces, body[done:]])
+        return b"".join([*parts, body[done:]])
 
     def _string(self, text: str, place: _Place, previous: str, in_list: bool) -> str:
         field = place.known
@@ -195,6 +199,13 @@ class Masker:
         if place.path not in self.marks.masked:
             decisive = isinstance(place.known, Field) and place.known.decisive
             self.marks |= Marks(frozenset([place.path]), frozenset([place.path] if decisive else []))
+
+
+def resource_to_send(resource: Attributes, policy: Policy) -> Attributes:
+    """The resource with a service name, masked, and within the limits of the wire format."""
+    masker = Masker(Policy(patterns=policy.patterns))
+    named = list(({"service.name": DEFAULT_SERVICE} | resource).items())[:_MOST_RESOURCE_ATTRIBUTES]
+    return {clip(key): clip(masker.setting(key, str(value)), MAX_STRING_BYTES) for key, value in named}
 
 
 def _json_string(text: str) -> bytes:

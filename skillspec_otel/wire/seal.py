@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from skillspec_otel.model.records import STREAMS
-from skillspec_otel.model.run import Extent, Marks, Seal, StreamSeal
+from skillspec_otel.model.seal import Extent, Marks, Seal, StreamSeal
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.wire.keys import SEAL
 

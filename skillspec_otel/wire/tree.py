@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from skillspec_otel.model.records import BAD_NEWS, LEDGER
-from skillspec_otel.model.run import Marks, Seal
+from skillspec_otel.model.seal import Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder
@@ -11,30 +11,30 @@ from skillspec_otel.wire.identity import place, trace_id_of
 from skillspec_otel.wire.values import clip
 
 
-class Tree:
+class SpanTree:
     def __init__(
         self,
         encoder: Encoder,
         resource: Attributes,
         *,
         link: tuple[str, str] | None = None,
-        restamp_ns: int | None = None,
+        retime_to_ns: int | None = None,
         root_id: str = "",
     ) -> None:
-        """With `restamp_ns`, times are moved so that the run ends then. `root_id` continues an earlier tree."""
+        """With `retime_to_ns`, times are moved so that the run ends then. `root_id` continues an earlier tree."""
         self.root_id = root_id
         self.trace_id = trace_id_of(encoder.run_id)
         self._encoder = encoder
         self._resource = resource
         self._link = link
-        self._restamp_ns = restamp_ns
+        self._retime_to_ns = retime_to_ns
         self._shift_ns: int | None = None
         self._item_spans: dict[str, str] = {}
 
     def arrange(self, spans: list[Span]) -> list[Span]:
         """One segment's spans with their ids, and the spans that group them."""
-        if self._restamp_ns is not None:
-            self._restamp(spans, self._restamp_ns)
+        if self._retime_to_ns is not None:
+            self._retime(spans, self._retime_to_ns)
         arranged = [] if self.root_id else [self._root(spans)]
         items = []
         for span in spans:
@@ -45,7 +45,7 @@ class Tree:
         return arranged + self._phases(spans) + self._items(items)
 
     def seal(self, seal: Seal) -> Span:
-        span = self._encoder.seal_span(seal, self._restamp_ns or self._encoder.time_ns)
+        span = self._encoder.seal_span(seal, self._retime_to_ns or self._encoder.time_ns)
         return self._place(span, self.root_id)
 
     def mark(self, marks: Marks, time_ns: int) -> Span:
@@ -55,10 +55,10 @@ class Tree:
         return place(span, self.trace_id, parent_id, self._resource)
 
     def _around(self, name: str, spans: list[Span], attributes: Attributes) -> Span:
-        now_ns = self._restamp_ns or self._encoder.time_ns
+        now_ns = self._retime_to_ns or self._encoder.time_ns
         start_ns = min((span.start_ns for span in spans), default=now_ns)
         end_ns = max((span.end_ns for span in spans), default=now_ns)
-        return Span(name, start_ns, end_ns, self._encoder.stamp() | attributes)
+        return Span(name, start_ns, end_ns, self._encoder.identity() | attributes)
 
     def _root(self, spans: list[Span]) -> Span:
         root = self._around(keys.RUN_SPAN, spans, labels.decision_summary(spans))
@@ -75,7 +75,7 @@ class Tree:
             for event in [event for event in labels.records_on(span) if keys.PHASE in event.attributes]:
                 time_ns, name = event.time_ns, event.attributes[keys.PHASE]
                 if (phase := phases.get(name)) is None:
-                    attributes = self._encoder.stamp() | {keys.PHASE: name}
+                    attributes = self._encoder.identity() | {keys.PHASE: name}
                     phase = phases[name] = Span(labels.phase_span_name(name), time_ns, time_ns, attributes)
                     phase.parent_id = span.span_id if span.events else self.root_id
                 if not phase.start_ns <= time_ns <= phase.end_ns:
@@ -114,7 +114,7 @@ class Tree:
             place_under(parent, self.root_id)
         return placed
 
-    def _restamp(self, spans: list[Span], now_ns: int) -> None:
+    def _retime(self, spans: list[Span], now_ns: int) -> None:
         if self._shift_ns is None:
             self._shift_ns = now_ns - max((span.end_ns for span in spans), default=now_ns)
         # Some backends refuse a span that began 20 minutes ago, however lately it ended.

@@ -1,0 +1,78 @@
+"""The subcommands, and how the command ends. Each subcommand's module is loaded only when it is used."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from skillspec_otel.cli.output import say_error
+from skillspec_otel.model.errors import Exit, InputError, SkillSpecOtelError, file_errors
+from skillspec_otel.model.version import __version__
+from skillspec_otel.system.output import STANDARD_OUTPUT, guard_standard_streams, standard_output
+
+_MODULES = {
+    "export": "export",
+    "import": "import_",
+    "align": "align",
+    "show": "show",
+    "evaluate": "evaluate",
+    "rsi": "rsi",
+    "doctor": "doctor",
+    "demo": "demo",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = import_module(f"skillspec_otel.cli.{_MODULES[cmd_name]}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="skillspec-otel")
+def _group() -> None:
+    """Send SkillSpec runs and RSI traces through OpenTelemetry, and get them back byte for byte.
+
+    New here? Run `skillspec-otel demo`.
+
+    \b
+    Exit codes:
+      0  fine
+      1  a verdict or a check failed
+      2  bad usage or unreadable input
+      3  unproven, incomplete or nothing found
+      4  the backend is unreachable or refusing
+    """
+
+
+def run() -> NoReturn:
+    gc.set_threshold(100_000, 100)  # the work makes millions of small objects, and next to no cycles
+    guard_standard_streams()
+    exit_code = _run_group()
+    try:
+        with file_errors(STANDARD_OUTPUT, "write"):
+            standard_output.raise_if_output_was_lost()
+    except InputError as error:
+        say_error(error)
+        exit_code = exit_code if exit_code == Exit.BACKEND else error.exit_code
+    sys.exit(exit_code)
+
+
+def _run_group() -> int | str | None:
+    try:
+        # On Windows, click would otherwise expand wildcards in every argument, the pattern of `--mask` among them.
+        _group.main(prog_name="skillspec-otel", windows_expand_args=False)
+    except SkillSpecOtelError as error:
+        say_error(error)
+        return error.exit_code
+    except SystemExit as ending:
+        return ending.code

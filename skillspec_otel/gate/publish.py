@@ -1,0 +1,79 @@
+"""`align --publish`: a verdict as a late score."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from hashlib import sha256
+from itertools import islice
+
+import msgspec
+
+from skillspec_otel.export.scores import score_span
+from skillspec_otel.gate.verdict import Judgement
+from skillspec_otel.model.records import RSI, STREAMS, fields_of
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.scores import PUBLISHED, VERDICT_METRIC, is_verdict, late_item
+from skillspec_otel.model.spans import Attributes, Span
+from skillspec_otel.model.times import EARLIEST_NS, format_time, time_of
+from skillspec_otel.wire import keys
+from skillspec_otel.wire.identity import keys_over_time, span_id_of
+from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.values import clip
+
+_VALUES = {"pass": 1, "fail": 0, "unproven": None}  # unproven is unmeasured, not zero
+_LAST_RECORDS_WITH_A_TIME = 8
+_FIRST_RECORDS_MASKED = 1000  # a decision is masked as a whole, and none has more events
+
+
+def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes) -> Span:
+    """Its ids and its time follow from the run and the verdict, so a backend keeps one copy of a repeated verdict."""
+    key, end_ns = run.key or _key_as_sent(run), _end_ns(run)
+    facts = {
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+        "findings": len(judgement.findings),
+        "records": sum(run.counts().values()),
+    }
+    item_id = f"verdict-{sha256(msgspec.json.encode([key, facts])).hexdigest()[:12]}"
+    scored = {"name": VERDICT_METRIC, "value": _VALUES[judgement.label], "target": 1}
+    item = late_item(run.run_id, item_id, scored, end_ns) | facts | {PUBLISHED: format_time(time.time_ns())}
+    span = score_span(item, end_ns, key, resource)
+    # Tempo keeps the first span with an id. So a verdict that comes back after another must not have its old id.
+    span.span_id = span_id_of(item_id, span.resource, _when_last_overruled(run, item_id))
+
+    # These are for searching the backend, and are not imported.
+    searchable = {
+        keys.VERDICT: judgement.verdict,
+        keys.GEN_AI_EVALUATION_LABEL: judgement.verdict,
+        keys.VERDICT_REASON: judgement.reason,
+        keys.FINDINGS: len(judgement.findings),
+        keys.SKILL_ID: judgement.skill_id and clip(judgement.skill_id),
+    }
+    span.attributes |= {name: value for name, value in searchable.items() if value is not None}
+    if judgement.is_bad:
+        span.error = "fail" if judgement.verdict == "fail" else "findings"
+    return span
+
+
+def _key_as_sent(run: RecordedRun) -> str:
+    """The key that `export` gives an original, with no further masking."""
+    masker = Masker(Policy())
+    run_id = masker.text(run.run_id)
+    first = {stream: list(islice(run.records.get(stream, ()), _FIRST_RECORDS_MASKED)) for stream in STREAMS}
+    return keys_over_time(run_id, {stream: masker.records(stream, records) for stream, records in first.items()})[0]
+
+
+def _end_ns(run: RecordedRun) -> int:
+    times = (
+        time_of(fields_of(stream, record))
+        for stream, records in run.records.items()
+        for record in deque(records, _LAST_RECORDS_WITH_A_TIME)
+    )
+    return max(filter(None, times), default=EARLIEST_NS)
+
+
+def _when_last_overruled(run: RecordedRun, item_id: str) -> str:
+    """When the latest of the run's other verdicts was published, as far as the run in hand shows."""
+    items = (fields_of(RSI, score) for score in reversed(run.late))
+    return next((str(item.get(PUBLISHED)) for item in items if is_verdict(item) and item.get("item_id") != item_id), "")

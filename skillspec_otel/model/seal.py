@@ -1,0 +1,119 @@
+"""A seal: what a sender says a run held, so that the receiver can tell whether all of it arrived."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+from msgspec import Struct
+
+from skillspec_otel.model.batches import in_batches
+from skillspec_otel.model.records import RECORDS_A_BATCH, Stream
+
+
+class Extent(Struct, frozen=True, order=True, array_like=True, gc=False):
+    """How far a run had grown. It never shrinks, so of two versions of a run the later has the greater extent."""
+
+    records: int = 0
+    trailing: int = 0
+    """Breaks ties, since a run can grow without gaining a record: see `FileEnds.trailing`."""
+
+
+class FileEnds(Struct):
+    """How a run's files end, past their last whole record."""
+
+    tails: dict[Stream, str]
+    """One for each stream that has a file."""
+    half_written_bytes: int = 0
+
+    @property
+    def trailing(self) -> int:
+        """One for each file, and one for each byte that belongs to no record yet."""
+        return sum(1 + len(tail.encode()) for tail in self.tails.values()) + self.half_written_bytes
+
+
+class Marks(Struct, frozen=True, omit_defaults=True):
+    """What was done to a run before it was sent. Marks only ever add up."""
+
+    masked: frozenset[str] = frozenset()
+    """Fields in which a value was masked, such as `ledger.command`."""
+    withheld: frozenset[str] = frozenset()
+    """What the verdict turns on and did not travel as it was. Such a run must not reach the aligner."""
+    unsealed: bool = False
+    """It began as another producer's spans, so nobody knows whether it is whole."""
+    rewritten: bool = False
+    """Its files were changed, not appended to, after they were sent."""
+
+    def __or__(self, other: Marks) -> Marks:
+        return Marks(
+            self.masked | other.masked,
+            self.withheld | other.withheld,
+            self.unsealed or other.unsealed,
+            self.rewritten or other.rewritten,
+        )
+
+    def includes(self, other: Marks) -> bool:
+        return self | other == self
+
+
+LOST_EVIDENCE = Marks(withheld=frozenset(["unrecorded_evidence"]))
+LOST_ITEM = Marks(masked=frozenset(["unrecorded_item"]))
+ANOTHER_LEDGER = Marks(withheld=frozenset(["another_ledger"]))
+MASKED_LATE_SCORE = Marks(masked=frozenset(["late_score"]))
+
+_PLAIN_WORDS = {
+    "decision.data.input": "the task text",
+    "decision.input_sha256": "the task's hash",
+    "unrecorded_evidence": "evidence that the Recorder could not record",
+    "unrecorded_item": "an item that the Recorder could not record",
+    "another_ledger": "a ledger that alignment.json names",
+    "late_score": "a late score",
+}
+
+
+def in_plain_words(fields: Iterable[str]) -> str:
+    """Marks, as a person would say them."""
+    return ", ".join(_PLAIN_WORDS.get(field, field) for field in sorted(fields))
+
+
+class StreamSeal(Struct, frozen=True):
+    count: int
+    sha256: str
+    """Of the records and then the tail: for a file of lines, of the file."""
+    tail: str = ""
+
+
+class StreamHash:
+    """The running hash of one stream's records, which can be sealed at any point and then go on."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._hash = sha256()
+
+    def add(self, records: list[bytes]) -> None:
+        self._hash.update(b"".join(records))
+        self.count += len(records)
+
+    def add_all(self, records: Iterable[bytes]) -> None:
+        """The same, for more records than memory should hold."""
+        for batch in in_batches(records, RECORDS_A_BATCH):
+            self.add(batch)
+
+    def seal(self, tail: str) -> StreamSeal:
+        with_tail = self._hash.copy()
+        with_tail.update(tail.encode(errors="replace"))
+        return StreamSeal(self.count, with_tail.hexdigest(), tail)
+
+
+def seal_stream(records: Iterable[bytes], tail: str) -> StreamSeal:
+    running = StreamHash()
+    running.add_all(records)
+    return running.seal(tail)
+
+
+class Seal(Struct):
+    streams: dict[Stream, StreamSeal]
+    """One for each stream that has a file, even an empty one."""
+    closed: bool
+    extent: Extent
+    marks: Marks = Marks()

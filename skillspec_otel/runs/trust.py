@@ -1,0 +1,61 @@
+"""The one test of whether a run can be trusted. It goes by the kinds of a run's problems and by its marks.
+
+`import` chooses a run's file names by it, `align` and `rsi` what they may judge, and `export` what it may send on.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from skillspec_otel.model.problems import Problem, ProblemKind
+from skillspec_otel.model.run import RecordedRun, Status
+from skillspec_otel.model.seal import Marks
+
+Obstacle = Literal["changed_since_import", "incomplete", "open", "masked"]
+
+_STILL_GROWING: frozenset[ProblemKind] = frozenset(["open_seal", "half_written"])
+
+
+def status_from(problems: list[Problem], marks: Marks) -> Status:
+    kinds = {problem.kind for problem in problems}
+    if "changed_since_import" in kinds:
+        return "changed"
+    if kinds - _STILL_GROWING:
+        return "incomplete"
+    if kinds:
+        return "open"
+    if marks.masked or marks.withheld:
+        return "masked"
+    return "unsealed" if marks.unsealed else "complete"
+
+
+def status_of(run: RecordedRun) -> Status:
+    return status_from(run.problems, run.marks)
+
+
+def is_whole_status(status: str) -> bool:
+    return status in ("complete", "masked", "unsealed")
+
+
+def is_whole(run: RecordedRun) -> bool:
+    """Whether all that was sent of it is here, as it was sent."""
+    return is_whole_status(status_of(run))
+
+
+def is_changed(run: RecordedRun) -> bool:
+    """Whether its directory no longer holds what was imported into it."""
+    return status_of(run) == "changed"
+
+
+def obstacle_to_judging(run: RecordedRun) -> Obstacle | None:
+    """Why the aligner might give this run a verdict that the original would not get."""
+    status = status_of(run)
+    if status == "changed":
+        return "changed_since_import"
+    if status in ("incomplete", "open"):
+        return status
+    return "masked" if run.marks.withheld else None
+
+
+def could_mislead(run: RecordedRun) -> bool:
+    return obstacle_to_judging(run) is not None

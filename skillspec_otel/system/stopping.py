@@ -1,0 +1,58 @@
+"""Ctrl-C, SIGTERM and a closed terminal end the command at once, with no traceback and nothing left behind.
+
+Raising KeyboardInterrupt would not do: it can land where it is swallowed, and unwinding waits for every worker and
+every request in flight. So whatever must not outlive the command says here how it is removed.
+
+The command loads this before anything else, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_SHELL_EXIT_BASE = 128  # a shell reports death by signal N as 128 + N
+
+_cleanups: dict[IfStopped, Callable[[], object]] = {}
+
+
+class IfStopped:
+    """A `with` block whose `cleanup` runs if a signal ends the command inside it."""
+
+    def __init__(self, cleanup: Callable[[], object]) -> None:
+        self._cleanup = cleanup
+
+    def __enter__(self) -> None:
+        _cleanups[self] = self._cleanup
+
+    def __exit__(self, *_: object) -> None:
+        del _cleanups[self]
+
+
+def on_stop_signals(handle: Callable[[int], object]) -> None:
+    """Call `handle` with the signal's number. One that we were started to ignore, as by `nohup`, stays ignored."""
+    for name in _SIGNAL_NAMES:
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: handle(received))
+
+
+def exit_on_stop_signals() -> None:
+    """Only the command may call this. In a host program, signals are the host's."""
+    own_pid = os.getpid()
+
+    def clean_up_and_exit(number: int) -> None:
+        if os.getpid() == own_pid:  # a forked worker inherits the cleanups, but they are its parent's to run
+            for cleanup in reversed(list(_cleanups.values())):
+                try:  # noqa: SIM105 (contextlib is slow to import)
+                    cleanup()
+                except Exception:
+                    pass
+        os._exit(_SHELL_EXIT_BASE + number)
+
+    on_stop_signals(clean_up_and_exit)
