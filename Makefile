@@ -8,13 +8,14 @@ demo: .venv/.base aligner
 	.venv/bin/skillspec-otel demo
 
 test: .venv/.dev aligner
-	.venv/bin/pytest -n auto --dist loadfile
+	.venv/bin/pytest -n auto --dist loadfile --cov
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/lint-imports
 	.venv/bin/mypy
+	.venv/bin/mypy --platform win32 --cache-dir .mypy_cache/win32
 
 bench: .venv/.bench peers
 	.venv/bin/python -m benchmarks $(ONLY)

@@ -11,9 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
-from benchmarks import dialects, inputs
+from benchmarks import inputs
+from benchmarks.dump import write_dump
 from benchmarks.follow import measure_follow
 from benchmarks.measure import OURS, Table, Timing, python, side_by_side
+from tests.support.dialects import every_dialect
 from tests.support.peers import ROOT, SHARED, peer
 from tests.support.runs import append_rows, decide
 from tests.support.servers import Collector, Jaeger
@@ -85,7 +87,7 @@ class Bench:
             self.table.faster("... by `import_runs`, in one process", took["function"], took["stock"])
 
     def dialects(self):
-        for name, content in dialects.every_dialect(self.spans_of(self.runs)):
+        for name, content in every_dialect(self.spans_of(self.runs)):
             (path := self.folder / "dialect").write_bytes(content)
             took = side_by_side(
                 {"it": self.importing(path), "otlp": self.importing(self.spans_of(self.runs))}, clear=self.out
@@ -109,7 +111,7 @@ class Bench:
 
     def dump(self):
         lines, document = self.folder / "dump.jsonl", self.folder / "dump.json"
-        dialects.write_dump(self.spans_of(inputs.make_runs(self.folder / "few", 200)), lines, document)
+        write_dump(self.spans_of(inputs.make_runs(self.folder / "few", 200)), lines, document)
         commands = {
             "loads": python(LOADS, lines),
             "lines": self.importing(lines),

@@ -95,31 +95,55 @@ def test_no_lost_span_lets_a_failing_run_through(tmp_path, spec, run_with, forgi
     assert codes == {1, 3}
 
 
-def test_what_allow_unproven_never_forgives(tmp_path, spec, run_with):
-    def reason(path, spec=spec, code=3):
-        return [run["reason"] for run in judged(path, "--spec", spec, "--allow-unproven", code=code)]
-
-    run = run_with(FULFILLED, {"event": "native_search"})
+def without_content(tmp_path, run, spec):
     export_runs(run, to=tmp_path / "masked.json", content="none")
-    assert reason(tmp_path / "masked.json") == ["masked"]
+    return tmp_path / "masked.json"
 
-    export_runs(run, to=tmp_path / "whole.json")
-    import_runs(tmp_path / "whole.json", out=tmp_path / "out")
+
+def edited_after_import(tmp_path, run, spec):
+    imported(exported(run), tmp_path / "out")
     (tmp_path / "out" / run.name / "execution.jsonl").write_text(json.dumps(FULFILLED))
-    assert reason(tmp_path / "out") == ["changed_since_import"]
+    return tmp_path / "out"
 
-    imported(exported(run)[:1], tmp_path / "only-its-root", partial=True)
-    assert reason(tmp_path / "only-its-root") == ["incomplete"]
 
-    (other := tmp_path / "other.spec.yml").write_text(spec.read_text().replace("demo.review", "another.skill"))
-    assert reason(run, other) == ["unknown_spec"]
+def only_its_root(tmp_path, run, spec):
+    imported(exported(run)[:1], tmp_path / "out", partial=True)
+    return tmp_path / "out"
 
+
+def of_another_skill(tmp_path, run, spec):
+    spec.write_text(spec.read_text().replace("demo.review", "another.skill"))
+    return run
+
+
+def half_written(tmp_path, run, spec):
     (run / "execution.jsonl").write_text(json.dumps(FULFILLED) + '\n{"event":"native_se')
-    assert reason(run) == ["open"]
+    return run
 
-    (tmp_path / "empty").mkdir()
-    assert reason(tmp_path / "empty") == reason(ROOT / "examples/conformance") == []
 
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (without_content, "masked"),
+        (edited_after_import, "changed_since_import"),
+        (only_its_root, "incomplete"),
+        (of_another_skill, "unknown_spec"),
+        (half_written, "open"),
+    ],
+)
+def test_what_allow_unproven_never_forgives(tmp_path, spec, run_with, make, reason):
+    path = make(tmp_path, run_with(FULFILLED, {"event": "native_search"}), spec)
+    assert [run["reason"] for run in judged(path, "--spec", spec, "--allow-unproven", code=3)] == [reason]
+
+
+@pytest.mark.parametrize("folder", ["docs", "examples/conformance"], ids=["no runs", "only RSI items"])
+def test_nothing_to_judge_does_not_pass(spec, folder):
+    peer("skillspec")
+    assert judged(ROOT / folder, "--spec", spec, "--allow-unproven", code=3) == []
+
+
+def test_an_aligner_error_is_no_verdict(spec, run_with):
+    run = run_with()
     (run / "execution.jsonl").write_text("\ufeff" + json.dumps(FULFILLED))
     (errored,) = judged(run, "--spec", spec, "--allow-unproven", code=2)
     assert (errored["verdict"], errored["reason"]) == (None, "aligner_error")
@@ -187,12 +211,9 @@ def rendered(page, tmp_path):
         "--disable-background-networking",
         "--disable-component-update",
     ]
-    flags += [
-        "--disable-sync",
-        "--disable-quic",
-        f"--user-data-dir={tmp_path / 'chromium'}",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
+    flags += ["--disable-sync", "--disable-quic", f"--user-data-dir={tmp_path / 'chromium'}"]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     return subprocess.run(
         [peer("chromium"), *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
@@ -234,7 +255,7 @@ def test_reports_say_so_when_nothing_could_be_judged(tmp_path, spec, run_with, m
     assert ElementTree.parse(tmp_path / "junit").getroot().get("errors") == "1"
 
 
-def test_show(tmp_path, run_with, jaeger):
+def test_show_draws_a_run_as_a_tree(run_with):
     run = run_with({"event": "requirement_satisfied", "phase": "gather", "requirement": "list_changes"})
     shutil.copy(ROOT / "examples/conformance/mixed-scope.jsonl", run / "rsi.jsonl")
     tree = cli("show", run).stdout
@@ -244,7 +265,13 @@ def test_show(tmp_path, run_with, jaeger):
         "[in] prompt.apply triage-prompt@12",
     ):
         assert words in tree
-    export_runs(run, endpoint=jaeger.endpoint)
-    assert cli("show", "--from", jaeger.url, "--run", run.name).stdout == tree
-    other = run_with()
+
+
+def test_show_draws_the_same_from_a_backend(run_with, jaeger):
+    export_runs(run := run_with(FULFILLED), endpoint=jaeger.endpoint)
+    assert cli("show", "--from", jaeger.url, "--run", run.name).stdout == cli("show", run).stdout
+
+
+def test_show_lists_several_runs(run_with):
+    run, other = run_with(), run_with()
     assert [line.split()[0] for line in cli("show", run.parent).stdout.splitlines()] == ["RUN", run.name, other.name]

@@ -15,14 +15,10 @@ import pytest
 
 from benchmarks.inputs import make_runs
 from skillspec_otel import InputError, export_runs, import_runs
-from skillspec_otel.formats.otlp_json_writer import encode
-from skillspec_otel.model.seal import FileEnds, Marks
-from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import Policy
-from skillspec_otel.wire.tree import SpanTree
 from tests.support.command import COMMAND, cli
 from tests.support.runs import append_rows, contents, make_run
 from tests.support.servers import Collector, eventually
+from tests.support.spans import forged
 
 
 def ledger(content):
@@ -62,16 +58,22 @@ def test_a_bad_run_is_named_and_the_good_one_goes(tmp_path, words):
     assert [run.run_id for run in import_runs(tmp_path / "spans", out=tmp_path / "out").runs] == ["good"]
 
 
-def test_no_runs_and_no_such_file(tmp_path):
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["export", "app", "--to", "spans"], 3, "no runs found"),
+        (["export", "--to", "spans"], 3, ".skillspec/traces"),
+        (["export", "nowhere", "--to", "spans"], 2, "nowhere: cannot read"),
+        (["import", "nowhere", "--out", "out"], 2, "nowhere: cannot read"),
+        (["import", "spans", "--out", "out"], 2, "spans: it is not a trace file"),
+    ],
+)
+def test_no_runs_and_no_such_file(tmp_path, arguments, code, words):
     (tmp_path / "app" / "events").mkdir(parents=True)
     (tmp_path / "app" / "events" / "sample.json").write_text("{}")
-    (kept := tmp_path / "spans").write_text("kept")
-    assert "no runs found" in cli("export", "app", "--to", kept, code=3, cwd=tmp_path).stderr
-    assert ".skillspec/traces" in cli("export", "--to", kept, code=3, cwd=tmp_path).stderr
-    assert "nowhere: cannot read" in cli("export", "nowhere", "--to", kept, code=2, cwd=tmp_path).stderr
-    assert "nowhere: cannot read" in cli("import", "nowhere", "--out", "out", code=2, cwd=tmp_path).stderr
-    assert "spans: it is not a trace file" in cli("import", "spans", "--out", "out", code=2, cwd=tmp_path).stderr
-    assert kept.read_text() == "kept"
+    (tmp_path / "spans").write_text("kept")
+    assert words in cli(*arguments, code=code, cwd=tmp_path).stderr
+    assert (tmp_path / "spans").read_text() == "kept"
 
 
 def test_export_never_writes_over_its_input(tmp_path):
@@ -102,16 +104,11 @@ def test_a_run_on_a_cut_last_line_is_not_passed_over(tmp_path):
         "complete",
         "incomplete",
     ]
-    (tmp_path / "spans").write_bytes(b[:900])
+
+
+def test_a_file_that_is_only_a_cut_line_is_an_error(tmp_path):
+    (tmp_path / "spans").write_bytes(next(lines_of(tmp_path, "a"))[:900])
     assert "line 1, column" in cli("import", tmp_path / "spans", "--out", tmp_path / "out", code=2).stderr
-
-
-def forged(run_id, file_name="000001.a.json", key=None):
-    """A soundly sealed run from a producer that checks nothing."""
-    encoder, ending = Encoder(run_id, Policy(), time_ns=10**18, key=key), FileEnds({"decision": ""})
-    tree = SpanTree(encoder, {})
-    spans = tree.arrange(encoder.encode({"decision": [f'{file_name}\n{{"seq":1}}'.encode()]}, ending))
-    return encode([*spans, tree.seal(encoder.seal(ending, Marks(), closed=True))])
 
 
 def test_ids_from_telemetry_steer_no_path_and_no_terminal(tmp_path):
@@ -125,6 +122,9 @@ def test_ids_from_telemetry_steer_no_path_and_no_terminal(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"spans", "a"}
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["out"]
     assert {"team%2Frun 1", "%2Egit", "twin"} < {path.name for path in (tmp_path / "a" / "out").iterdir()}
+
+
+def test_export_refuses_a_run_id_that_is_a_path(tmp_path):
     assert "cannot name a folder" in cli("export", make_run(tmp_path, "../x", folder="r"), "--to", "-", code=2).stderr
 
 
@@ -179,11 +179,13 @@ def test_a_full_disk_leaves_no_half_written_run(tmp_path):
         )
     assert [path.name for path in (tmp_path / "out").iterdir()] == [small.name]
     assert contents(tmp_path / "earlier" / "large") == earlier
-    spans = (tmp_path / "spans").read_bytes()
-    cli("export", large, "--to", tmp_path / "spans", code=2, preexec_fn=full)
-    assert (tmp_path / "spans").read_bytes() == spans
-    if os.path.exists("/dev/full"):
-        assert "Free some space" in cli("export", large, "--to", "/dev/full", code=2).stderr
+
+
+def test_a_full_disk_leaves_the_earlier_file_of_spans(tmp_path):
+    run, full = make_run(tmp_path, rows=[{"event": "a"}] * 2000), limited(resource.RLIMIT_FSIZE, 20_000)
+    (tmp_path / "spans").write_text("earlier")
+    cli("export", run, "--to", tmp_path / "spans", code=2, preexec_fn=full)
+    assert (tmp_path / "spans").read_text() == "earlier"
 
 
 @pytest.fixture(scope="module")
@@ -258,6 +260,9 @@ def test_the_functions_raise_after_the_good_runs_have_gone(tmp_path):
     with pytest.raises(InputError, match="line 1") as raised:
         export_runs(tmp_path / "runs", to=tmp_path / "spans")
     assert [(run.run_id, run.status) for run in raised.value.report.runs] == [("bad", "failed"), ("good", "complete")]
+
+
+def test_the_functions_refuse_a_misspelt_keyword(tmp_path):
     with pytest.raises(TypeError, match="runs"):
         import_runs(tmp_path / "spans", out=tmp_path / "out", runs="misspelt")
 

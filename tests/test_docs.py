@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-import skillspec_otel
-from skillspec_otel import import_runs, rsi
+from skillspec_otel import import_runs
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
 from tests.support.command import cli
@@ -61,11 +60,6 @@ def test_a_wheel_holds_all_that_the_package_reads(tmp_path):
     for file in (ROOT / "skillspec_otel").rglob("*.*"):
         assert file.suffix == ".pyc" or (tmp_path / file.relative_to(ROOT)).exists()
     assert "The promise held" in cli("demo", cwd=tmp_path).stdout
-
-
-def test_public_names_load():
-    for package in skillspec_otel, rsi:
-        assert all(getattr(package, name) for name in package.__all__)
 
 
 def test_the_wire_format_page_names_every_key_and_field():

@@ -14,6 +14,7 @@ from tests.support.command import COMMAND
 from tests.support.peers import ROOT, peer
 from tests.support.runs import aligner_status, append_rows, contents, make_run
 from tests.support.servers import Jaeger, eventually
+from tests.support.stand_ins import StandIn
 
 
 class Following:
@@ -149,6 +150,34 @@ def test_a_rewritten_ledger_marks_the_first_version_and_goes_as_a_second(tmp_pat
     assert ["rewritten" in result.problems[-1] for result in following.back() if result.status == "incomplete"] == [
         True
     ]
+
+
+def test_rsi_files_are_noticed_as_they_appear_and_grow(tmp_path, running):
+    following = running(Following(tmp_path, "--idle=1s"))
+    (following.runs / "lone").mkdir(parents=True)
+    eventually(lambda: "Following" in following.log.read_text())
+    for name, run_ids in ("lone/rsi.jsonl", "ab"), ("traces.jsonl.1", "c"), ("lone/rsi.jsonl", "d"):
+        with open(following.runs / name, "a") as file:
+            file.writelines(f'{{"trace_id":"{n}"}}\n{{"trace_id":"{n}","item_id":"1","kind":"a"}}\n' for n in run_ids)
+        eventually(lambda run_ids=run_ids: set(run_ids) <= {run.run_id for run in following.back()})
+    eventually(lambda: [(run.status, run.records) for run in following.back()] == [("complete", {"rsi": 2})] * 4)
+
+
+def test_polling_does_as_well_as_notifications(tmp_path, running, monkeypatch):
+    monkeypatch.setenv("WATCHFILES_FORCE_POLLING", "1")
+    following = running(Following(tmp_path))
+    run = make_run(following.runs, rows=[{"event": "a"}])
+    following.shows("open", 1)
+    append_rows(run, {"event": "final_response_sent"})
+    assert same(following.shows("complete", 2), run)
+
+
+def test_rejected_spans_are_not_sent_again_and_the_exit_code_says_so(tmp_path, running):
+    backend = running(StandIn(lambda _: (200, {"partialSuccess": {"rejectedSpans": 1}})))
+    following = running(Following(tmp_path, "--idle=0s", backend=backend))
+    make_run(tmp_path).rename(following.runs)
+    eventually(lambda: "rejected 1 span" in following.log.read_text())
+    assert (following.stop(), len(backend.requests)) == (4, 1)
 
 
 def test_a_deleted_ledger_or_a_bad_run_stops_nothing(tmp_path, running):

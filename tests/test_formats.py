@@ -4,20 +4,26 @@ import base64
 import gzip
 import json
 import re
+from io import BytesIO
 
 import pytest
 from backports import zstd
+from hypothesis import given
+from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
+from benchmarks.inputs import make_runs
 from skillspec_otel import Recorder, export_runs, import_runs
 from skillspec_otel.formats import chunks, large_json
 from skillspec_otel.formats.reading import read_chunk
+from skillspec_otel.wire.fields import TABLES
 from tests.support.command import cli
+from tests.support.dialects import DIALECTS, every_dialect
 from tests.support.peers import shared
-from tests.support.runs import contents, make_run
+from tests.support.runs import contents, corpus_runs, make_run
 from tests.support.servers import Collector
-from tests.support.spans import assert_corpus_is_in, attributes, read_spans
+from tests.support.spans import attributes, read_spans
 from tests.support.stand_ins import StandIn
 
 # Counted apart from our readers, by walking each file's JSON.
@@ -118,34 +124,70 @@ FORMS = {
 }
 
 
+class Sample:
+    """Runs, and their spans as OTLP JSON lines."""
+
+    def __init__(self, folder, runs):
+        self.folder, self.runs = folder, runs
+
+    def export_to(self, path):
+        export_runs(self.folder, to=path)
+        self.path, self.lines = path, path.read_bytes()
+
+    def assert_is_in(self, out):
+        assert len(self.runs) == len(list(out.iterdir())) > 50
+        for run in self.runs:
+            has_derived_files = (run / "summary.json").exists()
+            assert contents(out / run.name, has_derived_files) == contents(run, has_derived_files), run.name
+
+
+@pytest.fixture(scope="module", params=["generated", "corpus"])
+def sample(request, tmp_path_factory):
+    """Every reader is tested on runs of our own, and on real ones where ../shared has them."""
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "corpus":
+        sample = Sample(shared("corpus"), corpus_runs())
+    else:
+        make_run(make_runs(folder / "runs", 60), "long", task="<é|{> " * 2000)
+        sample = Sample(folder / "runs", list((folder / "runs").iterdir()))
+    sample.export_to(folder / "spans")
+    return sample
+
+
 @pytest.fixture(scope="module")
-def corpus_lines(tmp_path_factory):
-    export_runs(shared("corpus"), to=(path := tmp_path_factory.mktemp("lines") / "spans"))
-    return path.read_bytes()
+def dialects(sample):
+    return dict(every_dialect(sample.path))
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_dialect(tmp_path, sample, dialects, dialect):
+    (tmp_path / "spans").write_bytes(dialects[dialect])
+    assert import_runs(tmp_path / "spans", out=tmp_path / "out").ok
+    sample.assert_is_in(tmp_path / "out")
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_forms_of_otlp_json(tmp_path, corpus_lines, form):
-    (tmp_path / "spans").write_bytes(FORMS[form](corpus_lines))
+def test_forms_of_otlp_json(tmp_path, sample, form):
+    (tmp_path / "spans").write_bytes(FORMS[form](sample.lines))
     assert import_runs(tmp_path / "spans", out=tmp_path / "out").ok
-    assert_corpus_is_in(tmp_path / "out")
+    sample.assert_is_in(tmp_path / "out")
 
 
 @pytest.mark.parametrize("form", ["one document", "pretty", "an array", "Jaeger v3", "documents with nothing between"])
-def test_a_huge_document_is_read_in_small_chunks(tmp_path, corpus_lines, monkeypatch, form):
+def test_a_huge_document_is_read_in_small_chunks(tmp_path, sample, monkeypatch, form):
     for module, name in (chunks, "CHUNK_BYTES"), (chunks, "_LONGEST_WHOLE_DOCUMENT"), (large_json, "_WINDOW_BYTES"):
         monkeypatch.setattr(module, name, 50_000)
-    (path := tmp_path / "spans").write_bytes(FORMS[form](corpus_lines))
+    (path := tmp_path / "spans").write_bytes(FORMS[form](sample.lines))
     assert max(len(chunk.load()) for chunk in chunks.cut("spans", str(path))) < 300_000
-    assert len(all_spans(path)) == corpus_lines.count(b'"spanId"')
+    assert len(all_spans(path)) == sample.lines.count(b'"spanId"')
     import_runs(path, out=tmp_path / "out")
-    assert_corpus_is_in(tmp_path / "out")
+    sample.assert_is_in(tmp_path / "out")
 
 
-def test_protobuf_bare_and_as_tempo_wraps_it(tmp_path, running):
+def test_protobuf_bare_and_as_tempo_wraps_it(tmp_path, running, sample):
     from google.protobuf.wrappers_pb2 import BytesValue
 
-    export_runs(shared("corpus"), endpoint=(server := running(StandIn())).endpoint)
+    export_runs(sample.folder, endpoint=(server := running(StandIn())).endpoint)
     (tmp_path / "bare").write_bytes(b"".join(request.body for request in server.requests) * 2)
     (tmp_path / "folder").mkdir()
     (tmp_path / "folder" / "README.txt").write_text("Saved from Tempo.")
@@ -153,11 +195,11 @@ def test_protobuf_bare_and_as_tempo_wraps_it(tmp_path, running):
         (tmp_path / "folder" / str(number)).write_bytes(BytesValue(value=request.body).SerializeToString())
     for name in "bare", "folder":
         cli("import", tmp_path / name, "--out", tmp_path / f"{name}-out")
-        assert_corpus_is_in(tmp_path / f"{name}-out")
+        sample.assert_is_in(tmp_path / f"{name}-out")
 
 
 @pytest.mark.parametrize("native", ["+", "-"])
-def test_the_collectors_files_in_each_format(tmp_path, native):
+def test_the_collectors_files_in_each_format(tmp_path, sample, native):
     forms = {
         f"{form}-{packing}": {"format": form, **({"compression": packing} if packing == "zstd" else {})}
         for form in ("json", "proto")
@@ -168,12 +210,12 @@ def test_the_collectors_files_in_each_format(tmp_path, native):
     exporters = {f"file/{name}": {"path": str(tmp_path / name / "spans"), **form} for name, form in forms.items()}
     flags = [f"--feature-gates={native}exporter.file.nativeCompression"]
     with Collector(tmp_path, exporters=exporters, flags=flags) as collector:
-        export_runs(shared("corpus"), endpoint=collector.endpoint)
+        export_runs(sample.folder, endpoint=collector.endpoint)
         collector.stop()
     assert len(list((tmp_path / "rotated").iterdir())) > 1
     for name in forms:
         assert import_runs(tmp_path / name, out=tmp_path / f"{name}-out").notes == []
-        assert_corpus_is_in(tmp_path / f"{name}-out")
+        sample.assert_is_in(tmp_path / f"{name}-out")
 
 
 def clickhouse_row(span):
@@ -201,10 +243,10 @@ def clickhouse_row(span):
     }
 
 
-def test_clickhouse_rows(tmp_path, corpus_lines):
+def test_clickhouse_rows(tmp_path, sample):
     from chdb.session import Session
 
-    (tmp_path / "spans").write_bytes(corpus_lines)
+    (tmp_path / "spans").write_bytes(sample.lines)
     (tmp_path / "rows.json").write_text(
         "\n".join(json.dumps(clickhouse_row(s)) for s in read_spans(tmp_path / "spans"))
     )
@@ -223,7 +265,7 @@ def test_clickhouse_rows(tmp_path, corpus_lines):
         query = "SELECT * FROM otel_traces WHERE mapContains(SpanAttributes, 'skillspec.format')"
         (tmp_path / form).write_bytes(database.query(query, form).bytes())
         import_runs(tmp_path / form, since="2026-01-01", service="skillspec", out=tmp_path / f"{form}-out")
-        assert_corpus_is_in(tmp_path / f"{form}-out")
+        sample.assert_is_in(tmp_path / f"{form}-out")
     database.close()
 
 
@@ -261,3 +303,47 @@ def test_python_zipkin_exporters_annotations(tmp_path):
     (tmp_path / "zipkin").write_text(json.dumps([spans]) + "\0\0")
     (back,) = import_runs(tmp_path / "zipkin", out=tmp_path / "out").runs
     assert contents(back.path, derived=False) == contents(run, derived=False)
+
+
+TEXT = st.text('ab"\\,:[]{} é', max_size=6) | st.just('},{"traceId":"0"')
+SPANS = st.lists(
+    st.fixed_dictionaries({"traceId": TEXT}, optional={"links": st.lists(st.fixed_dictionaries({"traceId": TEXT}))}),
+    max_size=12,
+)
+GROUPS = st.lists(
+    st.fixed_dictionaries(
+        {"scopeSpans": st.lists(st.fixed_dictionaries({"spans": SPANS}), max_size=3)},
+        optional={"resource": st.dictionaries(TEXT, TEXT)},
+    ),
+    max_size=3,
+)
+
+
+def spans_with_resources(document):
+    groups = document["resourceSpans"]
+    return [(g.get("resource"), span) for g in groups for scope in g["scopeSpans"] for span in scope["spans"]]
+
+
+@given(GROUPS, st.sampled_from([None, 1]), st.booleans(), st.sampled_from([16, 60, 200]))
+def test_the_splitter_agrees_with_the_json_parser(groups, indent, sort_keys, window_bytes):
+    text = json.dumps({"resourceSpans": groups}, indent=indent, sort_keys=sort_keys, ensure_ascii=False).encode()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(large_json, "_WINDOW_BYTES", window_bytes)
+        splitter = large_json.Splitter("spans", BytesIO(text))
+        smaller = [
+            json.loads(b"".join(part if isinstance(part, bytes) else text[slice(*part)] for part in parts))
+            for parts in splitter.documents(0)
+        ]
+    assert splitter.position == len(text)
+    assert [pair for each in smaller for pair in spans_with_resources(each)] == spans_with_resources(json.loads(text))
+
+
+def test_each_attribute_that_we_send_has_one_type():
+    """The writers remember encodings in a dict, to which 1, 1.0 and True are one key."""
+
+    def fields(table):
+        for field in table.values():
+            yield from fields(field) if isinstance(field, dict) else [field]
+
+    pairs = {(field.attribute, field.type) for table in TABLES.values() for field in fields(table)}
+    assert len(pairs) == len(dict(pairs))

@@ -141,7 +141,7 @@ def test_masking_never_turns_one_verdict_into_another(tmp_path, corpus_specs, op
         statuses.append(aligner_status(corpus_specs / known["spec"] / "skill.spec.yml", run.path))
         assert statuses[-1] == ("error" if run.withheld else known["status"])
     assert len(statuses) == 56
-    assert 56 - statuses.count("error") >= aligned
+    assert 56 - statuses.count("error") == aligned
 
 
 def test_a_second_trip_launders_nothing(tmp_path):

@@ -97,14 +97,21 @@ def test_a_trace_that_tempo_cut_is_incomplete(tmp_path, running):
     )
 
 
-def test_a_collector_that_cuts_strings(tmp_path, jaeger, running):
-    def cutting(limit):
+@pytest.fixture
+def cutting(tmp_path, jaeger, running):
+    def endpoint(limit):
         cuts = transform(f"truncate_all(span.attributes, {limit})", f"truncate_all(spanevent.attributes, {limit})")
         return running(Collector(tmp_path / str(limit), processors=cuts, exporters=forwarding_to(jaeger))).endpoint
 
+    return endpoint
+
+
+def test_a_collector_that_cuts_strings_at_our_own_limit_does_no_harm(tmp_path, jaeger, cutting):
     export_runs(shared("corpus"), endpoint=cutting(2048))
     pull_corpus(jaeger.url, tmp_path / "out", run=corpus_ids(), wait=30)
 
+
+def test_a_collector_that_cuts_strings_shorter_is_named(tmp_path, jaeger, cutting):
     run, short = make_run(tmp_path, "long-task", task="word " * 2000), cutting(1024)
     said = cli("export", run, "--endpoint", short, "--verify", jaeger.url, "--wait=2s", code=3).stderr
     assert "cut at 1,024 bytes" in said
@@ -242,12 +249,15 @@ def test_no_credential_is_printed_or_follows_a_redirect(tmp_path, running):
     assert elsewhere.requests == []
 
 
-def test_what_is_no_backend(tmp_path, running):
+def test_a_web_page_is_no_backend(tmp_path, running):
     page = running(StandIn(lambda _: (200, b"<html>")))
     assert "Jaeger, Tempo or Zipkin" in cli("import", "--from", page.url, "--run=a", "--out", tmp_path, code=4).stderr
+
+
+@pytest.mark.parametrize(("filters", "code", "words"), [(["--run=a"], 4, "cannot connect"), ([], 2, "--since")])
+def test_a_backend_that_is_not_there(tmp_path, filters, code, words):
     nobody = f"http://127.0.0.1:{free_port()}"
-    assert "cannot connect" in cli("import", "--from", nobody, "--run=a", "--out", tmp_path, code=4).stderr
-    assert "--since" in cli("import", "--from", nobody, "--out", tmp_path, code=2).stderr
+    assert words in cli("import", "--from", nobody, *filters, "--out", tmp_path, code=code).stderr
 
 
 def test_one_trace_that_the_backend_cannot_give_stops_no_other(tmp_path, running):
@@ -261,7 +271,9 @@ def test_one_trace_that_the_backend_cannot_give_stops_no_other(tmp_path, running
     )
     assert result.statuses == ["complete"]
 
-    host = Host(tmp_path)
+
+def test_a_nan_in_a_hosts_span_does_not_fail_the_search(tmp_path, running):
+    jaeger, host = running(Jaeger(tmp_path / "jaeger")), Host(tmp_path)
     with host.tracer.start_as_current_span("request") as request, host.recorder().run("beside-a-nan"):
         request.add_event("ratio", {"value": float("nan")})
     OTLPSpanExporter(f"{jaeger.endpoint}/v1/traces").export(host.spans())

@@ -3,9 +3,6 @@
 import asyncio
 import os
 import shutil
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -19,7 +16,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBasedTraceIdRatio
 from skillspec_otel import InputError, Recorder, current_run, export_runs, import_runs
 from skillspec_otel.runs import skillspec
 from skillspec_otel.wire.identity import trace_id_of
-from tests.support.command import cli
+from tests.support.command import cli, python
 from tests.support.hosts import Host, lines
 from tests.support.peers import ROOT, peer
 from tests.support.runs import aligner_status, contents
@@ -37,26 +34,13 @@ def spec(tmp_path):
     return shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", tmp_path)
 
 
-def python(program, *arguments, code=0, **environ):
-    command = [
-        sys.executable,
-        "-c",
-        "import os, sys\nfrom skillspec_otel import *\n" + textwrap.dedent(program),
-        *map(str, arguments),
-    ]
-    done = subprocess.run(command, env=os.environ | environ, capture_output=True, text=True, timeout=120)
-    assert done.returncode == code, done.stderr
-    return done
-
-
 def sending_to(jaeger, **batching):
     return BatchSpanProcessor(OTLPSpanExporter(f"{jaeger.endpoint}/v1/traces"), **batching)
 
 
-@pytest.mark.parametrize(("forbidden", "verdict"), [(False, "pass"), (True, "fail")])
-def test_a_harness_in_a_host_span_through_jaeger_with_a_late_score(tmp_path, host, jaeger, spec, forbidden, verdict):
-    host.provider.add_span_processor(sending_to(jaeger))
-    recorder, run_id = host.recorder(trace_dir=tmp_path / "local", harness_version="9"), f"run-{verdict}"
+def harness(host, spec, run_id="run-1", *, last_event="evidence_attached"):
+    """One run inside a host's span, with every kind of call."""
+    recorder = host.recorder(trace_dir=host.folder / "local", harness_version="9")
 
     @recorder.step("tool.call", "spec-search")
     def search(query):
@@ -73,27 +57,40 @@ def test_a_harness_in_a_host_span_through_jaeger_with_a_late_score(tmp_path, hos
                 step.update(version="2026-09", data={"stop": "end"})
             assert search("private") == "private"
             run.evaluate("search_efficiency/v2", 0.3, target=1, weight=2)
-        run.record("native_search" if forbidden else "evidence_attached")
+        run.record(last_event)
         run.record("route_fulfilled", id=decision.route)
     assert recorder.flush()
-    python(
-        "Recorder().evaluate(sys.argv[1], 'user_rating/v1', 1, target=1)",
-        run_id,
-        OTEL_EXPORTER_OTLP_ENDPOINT=jaeger.endpoint,
-    )
+    return run, decision
 
-    assert (decision.route, decision.forbid, decision.phases[0].requires) == (
-        "read_repository",
-        ("native_search_as_answer",),
-        ("list_changes",),
-    )
-    (back,) = import_runs(from_url=jaeger.url, run=run_id, out=tmp_path / "out").runs
+
+@pytest.mark.parametrize(("last_event", "verdict"), [("evidence_attached", "pass"), ("native_search", "fail")])
+def test_a_harness_comes_back_through_jaeger_with_its_verdict(tmp_path, host, jaeger, spec, last_event, verdict):
+    host.provider.add_span_processor(sending_to(jaeger))
+    run, _ = harness(host, spec, f"run-{verdict}", last_event=last_event)
+    (back,) = import_runs(from_url=jaeger.url, run=run.id, out=tmp_path / "out").runs
     assert contents(back.path) == contents(run.path)
     assert aligner_status(spec, back.path) == verdict
+
+
+def test_another_process_can_score_it_later(tmp_path, host, jaeger, spec):
+    host.provider.add_span_processor(sending_to(jaeger))
+    harness(host, spec, "scored")
+    python("Recorder().evaluate('scored', 'user_rating/v1', 1, target=1)", OTEL_EXPORTER_OTLP_ENDPOINT=jaeger.endpoint)
+    (back,) = import_runs(from_url=jaeger.url, run="scored", out=tmp_path / "out").runs
     assert lines(back, "rsi.late.jsonl")[0]["harness_rsi.evaluation"]["name"] == "user_rating/v1"
-    header, prompt, model, tool, score = lines(back)
+
+
+def test_the_decision_that_the_harness_gets(host, spec):
+    _, decision = harness(host, spec)
+    assert decision.route == "read_repository"
+    assert decision.forbid == ("native_search_as_answer",)
+    assert decision.phases[0].requires == ("list_changes",)
+
+
+def test_the_items_that_it_records(host, spec):
+    header, prompt, model, tool, score = lines(harness(host, spec)[0])
     assert header == {
-        "trace_id": run_id,
+        "trace_id": "run-1",
         "schema_version": "2",
         "scope_boundary": "harness/v3",
         "task_id": "review-42",
@@ -104,17 +101,14 @@ def test_a_harness_in_a_host_span_through_jaeger_with_a_late_score(tmp_path, hos
     assert tool["subject"]["version"].startswith("sha256:")
     assert "harness_rsi.scope" not in score
     assert "private" not in str(tool)
+
+
+def test_its_spans_nest_with_the_hosts(host, spec):
+    harness(host, spec)
     names = {span.context.span_id: span.name for span in host.spans()}
     parents = {span.name: span.parent and names[span.parent.span_id] for span in host.spans()}
-    assert (
-        parents.items()
-        >= {
-            "skillspec.run": "request",
-            "turn-3": "skillspec.run",
-            "GET": "tool.call",
-            "skillspec.pointer": None,
-        }.items()
-    )
+    expected = {"skillspec.run": "request", "turn-3": "skillspec.run", "GET": "tool.call", "skillspec.pointer": None}
+    assert parents.items() >= expected.items()
 
 
 def test_200_concurrent_runs_in_threads_and_in_asyncio_come_back_unmixed(host):
@@ -248,6 +242,53 @@ def test_forked_workers(tmp_path, jaeger):
     assert lines(runs[1], "execution.jsonl")[0]["event"] == "forbid_violated"
 
 
+@pytest.mark.parametrize("is_after_the_end", [False, True])
+@pytest.mark.parametrize(
+    "in_child",
+    [
+        "run.record('native_search')",
+        "run.decision('input_received', input='x')",
+        "run.record('note', value=circle)",
+        "run.phase('gather').__enter__()",
+    ],
+)
+def test_evidence_from_a_forked_process_leaves_the_directory_unproven_too(tmp_path, in_child, is_after_the_end):
+    program = f"""
+        circle = []
+        circle.append(circle)
+
+        def fork():
+            if not (child := os.fork()):
+                {in_child}
+                os._exit(0)
+            os.waitpid(child, 0)
+
+        with Recorder(trace_dir=sys.argv[1]).run("run") as run:
+            if not {is_after_the_end}:
+                fork()
+            run.observe("tool.call", "t", data=circle)  # the parent's own mark must not wipe out the child's
+        if {is_after_the_end}:
+            fork()
+    """
+    python(program, tmp_path / "runs", OTEL_TRACES_EXPORTER="none")
+    (sent,) = export_runs(tmp_path / "runs/run", to=tmp_path / "spans").runs
+    assert (sent.withheld, sent.masked) == (["unrecorded_evidence"], ["unrecorded_item"])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_parents_seal_says_so_though_no_span_of_the_child_arrives(host, spec):
+    with host.recorder(trace_dir=host.folder / "runs").run("run") as run:
+        run.decide(spec, "review this")
+        if not (child := os.fork()):
+            run.record("native_search")  # into its own copy of the host's memory
+            os._exit(0)
+        os.waitpid(child, 0)
+        run.record("route_fulfilled", id="read_repository")
+    for source in run.path, host.saved():
+        (judged,) = cli("align", source, "--spec", spec, "--allow-unproven", "--json", code=3).json["runs"]
+        assert (judged["verdict"], judged["reason"]) == ("unproven", "masked")
+
+
 def test_a_dead_backend_is_said_and_does_not_stop_exit():
     program = """
         recorder = Recorder()
@@ -285,6 +326,9 @@ def test_recording_never_raises_and_a_lost_row_leaves_the_run_unproven(host, cap
     assert "recording failed" in caplog.text
     (back,) = host.back()
     assert (back.status, back.withheld, back.records["ledger"]) == ("masked", ["unrecorded_evidence"], 1)
+
+
+def test_strict_raises_instead(host):
     with pytest.raises(InputError, match="finite"), host.recorder().run() as run:
         run.evaluate("a/v1", float("inf"), target=1)
 
@@ -337,7 +381,7 @@ def test_a_further_decision_starts_a_linked_run(host, spec):
     assert [(run.run_id, aligner_status(spec, run.path)) for run in host.back()] == [("run", "pass"), ("run.2", "pass")]
 
 
-def test_a_harness_that_evaluates_the_spec_itself(host, spec, monkeypatch):
+def test_a_harness_that_evaluates_the_spec_itself(host, spec):
     with open(spec, "a") as file:
         file.write("  record: [input_received, outcome_recorded]\n")
     selection = skillspec.decide(spec, "hello")[0]["route_selection"]
@@ -349,8 +393,13 @@ def test_a_harness_that_evaluates_the_spec_itself(host, spec, monkeypatch):
     (back,) = host.back()
     assert (back.records["decision"], aligner_status(spec, back.path)) == (2, "pass")
 
+
+def test_a_spec_that_requires_a_trace_needs_a_decision(host, spec):
     with pytest.raises(InputError, match="required, but no decision"), host.recorder().run(spec=spec):
         pass
+
+
+def test_a_spec_that_requires_a_trace_needs_it_to_go_somewhere(spec, monkeypatch):
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     with Recorder().run() as run:
         assert run.decide(spec, "review").route == "read_repository"

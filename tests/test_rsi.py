@@ -212,24 +212,37 @@ def test_a_plain_run_joins_in_with_its_published_verdict(tmp_path):
     assert [(s.measured, s.unmeasured, s.mean) for s in rsi.scores(traces).scores] == [(1, 1, 0)] * 2
 
 
-def test_compare_supports_rejects_or_cannot_tell(tmp_path):
+def test_compare_seldom_supports_what_makes_no_difference():
     assert sum(rsi.compare(*sides(seed), SPEC).outcome == "supported" for seed in range(200)) <= 10
-    assert rsi.compare(*sides(1, gain=0.2), SPEC).outcome == "supported"
-    assert rsi.compare(*sides(1, gain=-0.2), SPEC).outcome == "rejected"
-    assert rsi.compare(*sides(1, gain=0.2, loss=0.3), SPEC).outcome == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [({"gain": 0.2}, "supported"), ({"gain": -0.2}, "rejected"), ({"gain": 0.2, "loss": 0.3}, "rejected")],
+)
+def test_compare_supports_or_rejects(change, outcome):
+    assert rsi.compare(*sides(1, **change), SPEC).outcome == outcome
+
+
+def test_compare_cannot_tell_from_a_few_tasks(tmp_path):
     (tmp_path / "spec").write_text(SPEC.to_yaml())
     few = [saved(side, tmp_path / name) for side, name in zip(sides(1, gain=0.2, tasks=3), "ab", strict=True)]
     assert cli("rsi", "compare", *few, "--spec", tmp_path / "spec", "--json", code=3).json["outcome"] == "inconclusive"
 
+
+def test_compare_cannot_tell_if_the_candidate_often_went_unscored():
     baseline, candidate = sides(1, gain=0.2)
     for crashed in candidate[:10]:
         del crashed.records[1:]
     assert rsi.compare(baseline, candidate, SPEC).outcome == "inconclusive"
 
 
-def test_compare_refuses_unlike_sides():
+def test_compare_refuses_unlike_models():
     with pytest.raises(InputError, match="models differ"):
         rsi.compare(*sides(1, gain=0.2, model="newer"), SPEC)
+
+
+def test_compare_refuses_unlike_evaluators_unless_they_are_mapped():
     baseline, candidate = sides(1, gain=0.2)
     for run in candidate:
         run.records = [record.replace(b"correct/v1", b"correct/v2") for record in run.records]

@@ -7,16 +7,21 @@ import shutil
 
 import pytest
 
-from skillspec_otel import InputError, export_runs
+from skillspec_otel import InputError
 from tests.campaign import run_case
 from tests.support.command import cli
 from tests.support.peers import ROOT
 from tests.support.runs import aligner_status, append_rows, contents, decide, make_run
-from tests.support.spans import attributes, exported, imported, without, write_spans
+from tests.support.spans import attributes, exported, imported, write_spans
 
 
 def records(run):
     return contents(run, derived=False)
+
+
+def append_text(run, text):
+    with open(run / "execution.jsonl", "a") as ledger:
+        ledger.write(text)
 
 
 def single_faults(spans):
@@ -151,10 +156,14 @@ def test_a_damaged_copy_leaves_a_whole_import_alone(tmp_path):
     run = make_run(tmp_path)
     spans = exported(run)
     imported(spans, tmp_path / "out")
-    damaged = copy.deepcopy(spans)
-    damaged[2]["events"].pop()
-    imported(damaged, tmp_path / "out", partial=True)
+    spans[2]["events"].pop()
+    imported(spans, tmp_path / "out", partial=True)
     assert records(tmp_path / "out" / "run-1") == records(run)
+
+
+def test_exporting_again_by_a_mended_path_heals_a_damaged_run(tmp_path):
+    damaged = exported(run := make_run(tmp_path))
+    damaged[2]["events"].pop()
     assert not imported(damaged, tmp_path / "alone").ok
     assert imported(damaged + exported(run, profile="attributes"), tmp_path / "mended").ok
 
@@ -179,24 +188,49 @@ def test_a_ledger_edited_between_exports_is_in_conflict(tmp_path):
     assert "in conflict: ledger row 1" in back.problems[0]
 
 
-def test_import_overwrites_neither_an_original_nor_an_edit(tmp_path):
+def test_import_leaves_an_original_as_it_is(tmp_path):
     run = make_run(tmp_path / "runs")
     spans = exported(run)
     assert imported(spans, run.parent).runs[0].path == str(run)
     assert not (run / "otel-receipt.json").exists()
+
+
+def test_import_overwrites_no_edit(tmp_path):
+    spans = exported(make_run(tmp_path))
     imported(spans, tmp_path / "out")
     (ledger := tmp_path / "out" / "run-1" / "execution.jsonl").write_text('{"event":"edited"}\n')
     with pytest.raises(InputError, match="changed after it was imported"):
         imported(spans, tmp_path / "out")
     assert ledger.read_text() == '{"event":"edited"}\n'
-    with pytest.raises(InputError, match="changed after it was imported"):
-        export_runs(ledger.parent, to=tmp_path / "laundered")
+
+
+def test_an_import_that_was_edited_just_as_the_original_grew_is_extended(tmp_path):
+    run = make_run(tmp_path)
+    imported(exported(run), tmp_path / "out")
+    append_rows(tmp_path / "out/run-1", {"event": "later"})
+    append_rows(run, {"event": "later"}, {"event": "last"})
+    assert imported(exported(run), tmp_path / "out").ok
+    assert records(tmp_path / "out/run-1") == records(run)
+
+
+@pytest.mark.parametrize(
+    ("first_lacks", "then_lacks", "holds"),
+    [
+        (["skillspec.execution", "skillspec.seal"], ["skillspec.seal"], {"decision", "ledger"}),
+        (["skillspec.execution", "skillspec.seal"], ["skillspec.decision", "skillspec.seal"], {"decision"}),
+    ],
+)
+def test_a_partial_import_is_replaced_only_by_one_that_holds_all_of_it(tmp_path, first_lacks, then_lacks, holds):
+    spans = exported(make_run(tmp_path))
+    for lacking in first_lacks, then_lacks:
+        imported([span for span in spans if span["name"] not in lacking], tmp_path / "out", partial=True)
+    assert cli("show", tmp_path / "out", "--json", code=3).json["runs"][0]["records"].keys() == holds
 
 
 @pytest.mark.parametrize(
     "unfinish",
     [
-        lambda run: (run / "execution.jsonl").open("a").write('{"event":"forbid_vio'),
+        lambda run: append_text(run, '{"event":"forbid_vio'),
         lambda run: (run / "events" / "000005.forbid_added.json.tmp").write_text("{"),
         lambda run: (run / "events" / "000004.outcome_recorded.json").unlink(),
     ],
@@ -211,23 +245,14 @@ def test_a_half_written_run_is_open(tmp_path, unfinish):
 def test_a_half_written_row_reopens_a_closed_run(tmp_path):
     run = make_run(tmp_path)
     spans = exported(run)
-    (run / "execution.jsonl").open("a").write('{"event":')
+    append_text(run, '{"event":')
     assert imported(spans + exported(run), tmp_path / "out").runs[0].status == "open"
 
 
-def test_a_lost_seal_and_a_newer_format_are_named(tmp_path):
+def test_a_newer_format_is_named(tmp_path):
     spans = exported(make_run(tmp_path))
-    assert "seal is missing" in imported(without(spans, "skillspec.seal"), tmp_path / "a").runs[0].problems[0]
     newer = json.loads(
         json.dumps(spans).replace('format", "value": {"intValue": "1"', 'format", "value": {"intValue": "2"')
     )
     assert {attributes(span)["skillspec.format"] for span in newer} == {"2"}
     assert "upgrade" in imported(newer, tmp_path / "b").runs[0].problems[0]
-
-
-def test_what_the_first_release_stored_still_opens(tmp_path):
-    stored = ROOT / "tests/fixtures/format-1"
-    assert cli("import", stored / "spans.jsonl", "--out", tmp_path / "out", "--json").statuses == ["complete"]
-    assert contents(tmp_path / "out" / "run-1") == contents(stored / "run-1")
-    assert (tmp_path / "out/run-1/rsi.late.jsonl").read_bytes() == (stored / "run-1/rsi.late.jsonl").read_bytes()
-    assert imported(exported(shutil.copytree(stored / "run-1", tmp_path / "run-1")), tmp_path / "again").ok

@@ -17,6 +17,7 @@ from skillspec_otel.backends.settings import with_path
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, RejectedError
 from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.stopping import result_of
 
 Parameters = Mapping[str, str | int]
 
@@ -74,7 +75,11 @@ class Backend(ABC):
         for some in in_batches(trace_ids, 32 * CONNECTIONS):
             # The threads end before anything is yielded, because the caller may fork.
             with ThreadPoolExecutor(CONNECTIONS) as threads:
-                replies = list(threads.map(self._trace_or_error, some))
+                fetching = [threads.submit(self._trace_or_error, trace_id) for trace_id in some]
+                try:
+                    replies = list(map(result_of, fetching))
+                finally:
+                    threads.shutdown(cancel_futures=True)
             yield from filter(None, replies)
 
     def ask(self, path: str, parameters: Parameters | None = None) -> Any:

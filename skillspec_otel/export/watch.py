@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -18,7 +19,23 @@ from skillspec_otel.runs.find import NEVER_SEARCHED, Found, found_file, run_in, 
 from skillspec_otel.runs.names import FILES, RUN_FILES, is_runs_own
 
 _TICK_MS = 200
+_SECOND_LOOK_S = 1.5
 _RESCAN_S = 120  # notifications can be lost, and some file systems send none
+
+
+class _RecentPaths:
+    """Polling compares times to the second, and so misses a change in the same second as the last that it saw."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[float, set[str]]] = deque()
+
+    def along_with(self, paths: set[str]) -> set[str]:
+        """These paths, and once more those of a moment ago."""
+        now = time.monotonic()
+        self._waiting.append((now + _SECOND_LOOK_S, paths))
+        while self._waiting[0][0] <= now:
+            paths = paths | self._waiting.popleft()[1]
+        return paths
 
 
 def changed_paths(
@@ -27,7 +44,7 @@ def changed_paths(
     """Yields five times a second, changes or none, until `stop` is set. A folder need not exist yet."""
     logging.getLogger("watchfiles").setLevel(logging.ERROR)
     folders = [os.path.realpath(folder) for folder in folders]
-    force_polling, told = None, set()
+    force_polling, told, recent = None, set(), _RecentPaths()
 
     def paths_of(found: Found) -> set[str]:
         for error in found.errors:
@@ -59,9 +76,10 @@ def changed_paths(
                 # The first scan comes after the watch has begun, so nothing falls between the two.
                 if time.monotonic() >= rescan_at:
                     rescan_at = time.monotonic() + _RESCAN_S
-                    yield paths_of(_walk_all(present))
+                    yield recent.along_with(paths_of(_walk_all(present)))
                 changed = {path for _, path in changes if _is_searched(path, present)}
-                yield paths_of(_found_at(changed)) | {path for path in changed if not os.path.lexists(path)}
+                gone = {path for path in changed if not os.path.lexists(path)}
+                yield recent.along_with(paths_of(_found_at(changed))) | gone
         except FileNotFoundError:
             continue
         except (OSError, RuntimeError) as error:

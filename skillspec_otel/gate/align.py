@@ -27,6 +27,7 @@ from skillspec_otel.model.times import format_time, time_of
 from skillspec_otel.runs import names, trust
 from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.stopping import result_of
 from skillspec_otel.system.workers import Workers
 
 _RUNS_IN_FLIGHT_A_PROCESS = 8
@@ -64,7 +65,7 @@ def align(
                 continue
             if aligning and case.spec:
                 try:
-                    alignment = aligning.result()
+                    alignment = result_of(aligning)
                 except InputError as error:
                     gate.errors.append(error)
                     judgement.verdict, judgement.reason, judgement.detail = None, "aligner_error", error.problem

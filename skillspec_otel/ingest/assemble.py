@@ -100,12 +100,19 @@ def _finish(drafts: dict[str, Draft]) -> list[RecordedRun]:
                 continue
             draft = drafts[key].joined_with(drafts[former_key])
             joined, later, former = draft.finish(), runs[key], runs[former_key]
-            # If joining them makes a new kind of problem, they are two runs that only begin alike.
-            if set(kinds_of(joined.problems)) <= set(kinds_of(later.problems + former.problems)):
+            if _fit_together(later, former, joined):
                 joined.former_keys = [*later.former_keys, former_key, *former.former_keys]
                 drafts[key], runs[key] = draft, joined
                 del runs[former_key]
     return list(runs.values())
+
+
+def _fit_together(later: RecordedRun, former: RecordedRun, joined: RecordedRun) -> bool:
+    """If joining them makes a new kind of problem, they are two runs that only begin alike."""
+    new_kinds = set(kinds_of(joined.problems)) - set(kinds_of(later.problems + former.problems))
+    if "no_seal" in kinds_of(later.problems):  # then the former's seal stands in, and is of course too short
+        new_kinds -= {"later_seal_missing", "beyond_seal"}
+    return not new_kinds
 
 
 def _add_late_scores(

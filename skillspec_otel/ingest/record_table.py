@@ -16,7 +16,7 @@ from skillspec_otel.system.files import read_at
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, nameless_file
 from skillspec_otel.wire.decoder import RecordPart
 
-_POSITIONS_A_PAGE = 2**13
+_POSITIONS_A_PAGE = 2**10
 _BYTES_TO_HOLD_A_RECORD = 100  # what Python needs beside its text
 _unpack = msgspec.msgpack.Decoder(dict[int, bytes]).decode
 

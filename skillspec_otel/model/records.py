@@ -32,7 +32,7 @@ class Records(Protocol):
     def __iter__(self) -> Iterator[bytes]: ...
 
 
-RECORDS_A_BATCH: Final = 4096
+RECORDS_A_BATCH: Final = 1024
 MOST_STREAM_BYTES_IN_MEMORY: Final = 4 * 2**20
 
 # In SkillSpec's own order, which summary.json follows.

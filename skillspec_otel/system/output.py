@@ -49,7 +49,8 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def _appending(path: str, name: str) -> Iterator[IO[bytes]]:
     try:
-        with open(_STANDARD_OUTPUT_DESCRIPTOR if path == "-" else path, "ab", closefd=path != "-") as stream:
+        # Standard output is open already, so nothing cuts it; and appending would seek, which a Windows pipe refuses.
+        with open(_STANDARD_OUTPUT_DESCRIPTOR, "wb", closefd=False) if path == "-" else open(path, "ab") as stream:
             yield stream
     except OSError as error:
         if _is_closed_pipe(error):

@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 import weakref
+from contextlib import suppress
 from typing import IO, Self
 
 from skillspec_otel.model.errors import file_errors
@@ -47,8 +48,8 @@ class Scratch:
 
     def __init__(self) -> None:
         self._folder: str | None = None
-        self._making = threading.Lock()
-        self._if_stopped = IfStopped(self._remove)
+        self._making = threading.RLock()
+        self._if_stopped = IfStopped(self._remove_while_in_use)
 
     @property
     def path(self) -> str:
@@ -85,3 +86,12 @@ class Scratch:
     def _remove(self) -> None:
         if self._folder:
             remove_folder(self._folder)
+
+    def _remove_while_in_use(self) -> None:
+        """The process is about to end, but until it does its other threads go on working here."""
+        self._making.acquire()  # for good, so that none of them makes the folder after all
+        if self._folder:
+            with suppress(OSError):
+                os.rename(self._folder, aside := f"{self._folder}-stopped")
+                self._folder = aside
+        self._remove()

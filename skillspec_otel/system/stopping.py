@@ -14,9 +14,14 @@ import signal
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from concurrent.futures import Future
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 _SHELL_EXIT_BASE = 128  # a shell reports death by signal N as 128 + N
+_WAKE_EVERY_S = 0.2
 
 _cleanups: dict[IfStopped, Callable[[], object]] = {}
 
@@ -32,6 +37,16 @@ class IfStopped:
 
     def __exit__(self, *_: object) -> None:
         del _cleanups[self]
+
+
+def result_of(future: Future[T]) -> T:
+    """`future.result()`, which a signal can end. Python runs a handler only once the main thread wakes."""
+    while not future.done():
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            future.exception(_WAKE_EVERY_S)
+        except TimeoutError:
+            pass
+    return future.result()
 
 
 def on_stop_signals(handle: Callable[[int], object]) -> None:

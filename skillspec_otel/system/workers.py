@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.system.stopping import IfStopped, on_stop_signals
+from skillspec_otel.system.stopping import IfStopped, on_stop_signals, result_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -45,8 +45,15 @@ class Workers(Struct, frozen=True):
     def worth_a_pool(self, tasks: Iterable[A]) -> tuple[Iterator[A], bool]:
         """The same tasks, and whether there are enough of them to pay for starting processes."""
         tasks = iter(tasks)
-        first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 else 0))
+        first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 and _pools_work() else 0))
         return chain(first, tasks), len(first) == _FEWEST_TASKS_WORTH_A_POOL
+
+
+def _pools_work() -> bool:
+    """Python's pools can hang under a Wine that calls itself Windows 7, as it does by default."""
+    if sys.platform == "win32":
+        return sys.getwindowsversion()[:2] >= (6, 2)
+    return True
 
 
 def _in_processes(work: Callable[[A], B], tasks: Iterator[A], processes: int) -> Iterator[B]:
@@ -68,9 +75,9 @@ def _in_processes(work: Callable[[A], B], tasks: Iterator[A], processes: int) ->
             for task in tasks:
                 running.append(pool.submit(work, task))
                 if len(running) > 2 * processes:
-                    yield running.popleft().result()
+                    yield result_of(running.popleft())
             while running:
-                yield running.popleft().result()
+                yield result_of(running.popleft())
         except BrokenProcessPool:
             raise InputError("a worker process", "it was killed, perhaps for want of memory", "Try --jobs 1") from None
         finally:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the real programs that the tests run against, once, into a cache outside the checkout.
-# Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin]    (default: all four)
+# Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe]    (default: all)
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -36,12 +36,65 @@ build_zipkin() {
   mv zipkin-server-3.5.1-exec.jar "$peers/bin/zipkin.jar"
 }
 
-[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin
+# Windows Python with our dependencies, and a Wine prefix to run it in. The package itself is run from the checkout.
+build_windows() {
+  need wine "Windows Python" "your system's packages"
+  need micromamba "Windows Python" https://mamba.readthedocs.io
+  need x86_64-w64-mingw32-gcc "Windows Python" "your system's packages (gcc-mingw-w64-x86-64)"
+  rm -rf "$peers/windows"
+  micromamba create --quiet --yes --prefix "$peers/windows/python" --platform win-64 --channel conda-forge python=3.12
+  windows_requirements >requirements.txt
+  python3 -m pip install --quiet --requirement requirements.txt --only-binary=:all: \
+    --platform win_amd64 --python-version 3.12 --target "$peers/windows/python/Lib/site-packages"
+  export WINEPREFIX=$peers/windows/prefix WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml="
+  wine winecfg -v win10 </dev/null >/dev/null 2>&1 # this makes the prefix, which would otherwise be Windows 7
+  local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+  [ -e "$library" ] || x86_64-w64-mingw32-gcc -shared -o "$library" "$here/bcryptprimitives.c" -ladvapi32
+  # Under Wine, Python needs pipes, not files, for its standard streams.
+  wine "$peers/windows/python/python.exe" -c "import msgspec, re2, watchfiles" </dev/null 2>&1 | cat >&2
+  mv requirements.txt "$peers/windows/requirements.txt"
+}
+
+# SkillSpec for Windows, compiled here. Rust's standard library is built from source too, since rustup may be absent.
+build_skillspec.exe() {
+  need micromamba "SkillSpec for Windows" https://mamba.readthedocs.io
+  need x86_64-w64-mingw32-gcc "SkillSpec for Windows" "your system's packages (gcc-mingw-w64-x86-64)"
+  micromamba create --quiet --yes --prefix "$PWD/rust" --channel conda-forge rust=1.96.0 rust-src=1.96.0
+  export PATH=$PWD/rust/bin:$PATH RUSTC_BOOTSTRAP=1
+  local target=x86_64-pc-windows-gnu rustlib=$PWD/rust/lib/rustlib
+  mkdir -p "$rustlib/$target/lib"
+  for object in rsbegin rsend; do
+    rustc --target $target --emit=obj -o "$rustlib/$target/lib/$object.o" "$rustlib/src/rust/library/rtstartup/$object.rs"
+  done
+  cargo install skillspec --quiet --locked --version 0.2.2 --debug --target $target -Zbuild-std --root "$PWD"
+  mv bin/skillspec.exe "$peers/bin/skillspec.exe"
+}
+
+# pip judges a requirement's marker by the system that it runs on, so those for Windows are taken out here.
+windows_requirements() {
+  python3 - "$here/../../pyproject.toml" <<'END'
+import sys, tomllib
+with open(sys.argv[1], "rb") as file:
+    for requirement in tomllib.load(file)["project"]["dependencies"]:
+        print(requirement.partition(";")[0])
+print("colorama")
+END
+}
+
+is_built() {
+  if [ "$1" = windows ]; then
+    [ "$(windows_requirements)" = "$(cat "$peers/windows/requirements.txt" 2>/dev/null)" ]
+  else
+    [ -e "$peers/bin/$1" ] || [ -e "$peers/bin/$1.jar" ]
+  fi
+}
+
+[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 for peer in "$@"; do
-  if [ -e "$peers/bin/$peer" ] || [ -e "$peers/bin/$peer.jar" ]; then continue; fi
-  echo "Building $peer into $peers/bin; the first time takes a few minutes." >&2
+  if is_built "$peer"; then continue; fi
+  echo "Building $peer into $peers; the first time takes a few minutes." >&2
   mkdir "$scratch/$peer"
   (cd "$scratch/$peer" && "build_$peer")
 done

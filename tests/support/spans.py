@@ -3,6 +3,11 @@
 import json
 
 from skillspec_otel import export_runs, import_runs
+from skillspec_otel.formats.otlp_json_writer import encode
+from skillspec_otel.model.seal import FileEnds, Marks
+from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.tree import SpanTree
 from tests.support.runs import contents, corpus_runs
 
 
@@ -50,3 +55,11 @@ def assert_corpus_is_in(out):
     assert len(originals) == 57
     for original in originals:
         assert contents(out / original.name) == contents(original), original.name
+
+
+def forged(run_id, file_name="000001.a.json", key=None):
+    """A soundly sealed run from a producer that checks nothing."""
+    encoder, ending = Encoder(run_id, Policy(), time_ns=10**18, key=key), FileEnds({"decision": ""})
+    tree = SpanTree(encoder, {})
+    spans = tree.arrange(encoder.encode({"decision": [f'{file_name}\n{{"seq":1}}'.encode()]}, ending))
+    return encode([*spans, tree.seal(encoder.seal(ending, Marks(), closed=True))])
