@@ -133,7 +133,7 @@ class Bench:
         took = side_by_side({runs: [*OURS, "export", runs, "--to", self.folder / "spans"] for runs in (large, huge)})
         self.table.within("`export` a run of a million rows, against 100,000", took[huge], took[large], 11, 300)
         took = side_by_side({runs: self.importing(self.spans_of(runs)) for runs in (large, huge)}, clear=self.out)
-        self.table.within("`import` that run, against 100,000", took[huge], took[large], 11)
+        self.table.within("`import` that run, against 100,000", took[huge], took[large], 11, 150)
 
     def pull(self):
         for storage in "badger", "memory":

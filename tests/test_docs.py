@@ -8,11 +8,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
 
 from skillspec_otel import import_runs
+from skillspec_otel.model.problems import ProblemKind
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
 from tests.support.command import cli
@@ -76,6 +78,17 @@ def test_the_wire_format_page_names_every_key_and_field():
     fields = [name for table in TABLES.values() for name in names(table)]
     assert [key for key in constants if key not in page and key != keys.EVENT] == []
     assert [name for name in fields if not re.search(rf"[`.]{name}`", page)] == []
+
+
+def test_the_import_page_names_every_kind_of_problem():
+    page = (ROOT / "docs/import.md").read_text()
+    assert [kind for kind in get_args(ProblemKind) if f"`{kind}`" not in page] == []
+
+
+def test_every_file_that_the_development_page_names_is_there():
+    named = re.findall(r"`(\w+/\w+\.py)`", (ROOT / "docs/development.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / "skillspec_otel" / name).exists()] == []
 
 
 def test_the_smallest_producer(tmp_path):

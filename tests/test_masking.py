@@ -157,6 +157,7 @@ def test_a_second_trip_launders_nothing(tmp_path):
     ("ledgers", "status"),
     [
         (["traces/run-1/execution.jsonl"], "complete"),
+        (["C:\\work\\traces\\run-1\\execution.jsonl"], "complete"),
         ([], "complete"),
         (["traces/run-1/execution.jsonl", "/tmp/more.jsonl"], "masked"),
         (["other/execution.jsonl"], "masked"),

@@ -217,7 +217,8 @@ def test_follow(tmp_path, windows):
         sys.argv[1:] = ["export", "--follow", "runs", "--to", "spans", "--idle=0s", "--state", "state"]
         main()
     """
-    with windows.start("-c", textwrap.dedent(program)) as following:
+    # Left to choose, watchfiles asks Windows what it is, by a call that Wine 8 lacks.
+    with windows.start("-c", textwrap.dedent(program), WATCHFILES_FORCE_POLLING="false") as following:
         try:
             eventually(lambda: (tmp_path / "spans").exists())
             append_rows(run, {"event": "second"})

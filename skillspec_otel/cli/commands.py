@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -55,7 +54,6 @@ def _group() -> None:
 
 
 def run() -> NoReturn:
-    gc.set_threshold(100_000, 100)  # the work makes millions of small objects, and next to no cycles
     guard_standard_streams()
     exit_code = _run_group()
     try:

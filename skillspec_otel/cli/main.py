@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import gc
+
 from skillspec_otel.system.stopping import exit_on_stop_signals
 
 
 def main() -> None:
     exit_on_stop_signals()
+    gc.set_threshold(100_000, 100)  # the work makes millions of small objects, and next to no cycles
     # Loading the rest takes long enough for a Ctrl-C to land in it, so it comes second.
     from skillspec_otel.cli.commands import run
 
-    run()
+    try:
+        run()
+    finally:
+        gc.freeze()  # spares a last search for cycles, which is a tenth of a small job's time

@@ -13,7 +13,7 @@ from skillspec_otel.runs.skillspec import INSTALL, find_skillspec
 from skillspec_otel.system.processes import run_program
 from skillspec_otel.system.time_limits import time_limit_s
 from skillspec_otel.wire import keys
-from skillspec_otel.wire.masking import MASK, Policy, resource_to_send
+from skillspec_otel.wire.masking import Policy, resource_to_send
 
 _VERSION_LIMIT_S = 10.0
 
@@ -33,7 +33,7 @@ def configuration(sending: settings.SendSettings) -> dict[str, str]:
         "protocol": sending.protocol,
         "compression": sending.compression,
         "timeout": f"{target.timeout_s:g} s",
-        "headers": ", ".join(f"{name}={MASK}" for name, _ in target.headers),
+        "headers": ", ".join(f"{name}={keys.MASK}" for name, _ in target.headers),
         "CA": target.ca_file,
         "client certificate": target.client_certificate_file,
         "resource": ", ".join(f"{key}={value}" for key, value in resource.items()),

@@ -96,8 +96,8 @@ def _aligned(
 ) -> Iterator[tuple[_Case, Future[Alignment] | None]]:
     """The cases in their order, each with the aligner at work on it if it has a spec."""
     running: deque[tuple[_Case, Future[Alignment] | None]] = deque()
-    # One more than the cores, since each thread also waits on files.
-    with ThreadPoolExecutor(processes + 1 if processes > 1 else 1) as threads:
+    # More than the cores, since each thread also waits on files, and for its aligner to end.
+    with ThreadPoolExecutor(2 * processes if processes > 1 else 1) as threads:
         for case in cases:
             running.append((case, threads.submit(aligner.align, case.spec.path, case.run) if case.spec else None))
             if len(running) > _RUNS_IN_FLIGHT_A_PROCESS * processes:

@@ -15,7 +15,7 @@ from skillspec_otel.runs import trust
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.decoder import DecodedSpan
 from skillspec_otel.wire.identity import keys_over_time
-from skillspec_otel.wire.late import marks_of_late_scores
+from skillspec_otel.wire.seal import marks_of_late_scores
 
 EarlierImports = Callable[[str], dict[str, RecordedRun]]
 """Given a run id, the runs with that id that were imported before, by key."""

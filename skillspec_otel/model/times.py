@@ -24,7 +24,8 @@ def parse_time(text: object) -> int | None:
         moment = datetime.fromisoformat(text)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return None
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND * 1000
+    since_1970 = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
+    return ((since_1970.days * 86_400 + since_1970.seconds) * 10**6 + since_1970.microseconds) * 1000
 
 
 @lru_cache(maxsize=4)

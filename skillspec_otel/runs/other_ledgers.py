@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from pathlib import PureWindowsPath
+import re
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import LEDGER
@@ -21,13 +21,15 @@ def names_another_ledger(entries: Entries) -> bool:
     if not isinstance(report, dict) or not isinstance(ledgers := report.get("execution_traces"), list):
         raise InputError(path, "it is not the aligner's report", "Delete it, or align the run again")
     # The paths are as typed: perhaps in another directory, before the run was moved, or on another system.
-    # Windows paths take either separator.
-    run_names = {
-        os.path.basename(os.path.abspath(os.path.dirname(path))),
-        PureWindowsPath(str(report.get("decision_trace"))).name,
-    }
+    run_names = {os.path.basename(os.path.abspath(os.path.dirname(path))), _parts(report.get("decision_trace"))[-1]}
 
-    def is_own(ledger: PureWindowsPath) -> bool:
-        return FILES[LEDGER] in entries and ledger.name == FILES[LEDGER] and ledger.parent.name in run_names
+    def is_own(ledger: object) -> bool:
+        *_, folder, name = _parts(ledger)
+        return FILES[LEDGER] in entries and name == FILES[LEDGER] and folder in run_names
 
-    return not all(is_own(PureWindowsPath(str(ledger))) for ledger in ledgers)
+    return not all(map(is_own, ledgers))
+
+
+def _parts(path: object) -> list[str]:
+    """At least two, whichever separator it has."""
+    return ["", ".", *(part for part in re.split(r"[/\\]", str(path)) if part not in ("", "."))]

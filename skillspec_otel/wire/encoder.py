@@ -53,6 +53,7 @@ class Encoder:
         self._span_events = span_events
         self._hashes = {stream: StreamHash() for stream in STREAMS}
         self._header: Attributes = {}
+        self._item_flattener = Flattener(RSI, self.run_id)  # items share only the run id, so one serves for all
 
     def count(self, stream: Stream) -> int:
         return self._hashes[stream].count
@@ -99,7 +100,7 @@ class Encoder:
 
     def record_spans(self, stream: str, seq: int, record: bytes) -> list[Span]:
         """A span that is the record, then the parts of its raw text that do not fit on it."""
-        flattener = Flattener(stream, self.run_id)
+        flattener = self._item_flattener if stream == RSI else Flattener(stream, self.run_id)
         fields, attributes, layout = flattener.flatten(seq, record)
         self.time_ns = time_of(fields) or self.time_ns
         parts: list[Span] = []
@@ -127,7 +128,7 @@ class Encoder:
 
     def _header_attributes(self, record: bytes) -> Attributes:
         """What an RSI header says, which is repeated on each item so that it can be searched for."""
-        fields, attributes, _ = Flattener(RSI, self.run_id).flatten(1, record)
+        fields, attributes, _ = self._item_flattener.flatten(1, record)
         if not is_rsi_header(fields):
             return {}
         return {key: value for key, value in attributes.items() if key.startswith(keys.RSI_PREFIX)}

@@ -4,6 +4,9 @@ from typing import Final
 
 FORMAT_VERSION: Final = 1
 
+MASK: Final = "[MASKED]"
+"""What stands in the place of a masked value."""
+
 # On every span.
 FORMAT: Final = "skillspec.format"
 RUN_ID: Final = "skillspec.run.id"

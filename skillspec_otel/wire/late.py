@@ -8,7 +8,8 @@ from skillspec_otel.model.seal import MASKED_LATE_SCORE, Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import MASK, Policy
+from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.seal import marks_of_late_scores
 
 
 def late_span(run_id: str, score: bytes, policy: Policy, *, time_ns: int, key: str = "") -> tuple[Span, Marks]:
@@ -22,8 +23,3 @@ def late_span(run_id: str, score: bytes, policy: Policy, *, time_ns: int, key: s
     if parts:
         raise InputError(f"run {encoder.run_id}", "a late score is larger than 48 KiB", "Shorten it")
     return span, MASKED_LATE_SCORE if sent != score else marks_of_late_scores([sent])
-
-
-def marks_of_late_scores(scores: list[bytes]) -> Marks:
-    """A score that was sent after its run had no seal to put a mark in. Its own text says that it was masked."""
-    return MASKED_LATE_SCORE if any(MASK.encode() in score for score in scores) else Marks()

@@ -17,10 +17,9 @@ from skillspec_otel.model.seal import Marks
 from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes
 from skillspec_otel.wire.credentials import find_credentials, is_credential_name, is_placeholder, may_hold_credential
 from skillspec_otel.wire.fields import COMMAND, TABLES, TASK_HASH, Field, Table
-from skillspec_otel.wire.keys import MAX_STRING_BYTES
+from skillspec_otel.wire.keys import MASK, MAX_STRING_BYTES
 from skillspec_otel.wire.values import clip
 
-MASK = "[MASKED]"
 Content = Literal["full", "none"]
 
 _TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|(-?\d[\d.eE+-]*+)')

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 
 from skillspec_otel.model.records import STREAMS
-from skillspec_otel.model.seal import Extent, Marks, Seal, StreamSeal
+from skillspec_otel.model.seal import MASKED_LATE_SCORE, Extent, Marks, Seal, StreamSeal
 from skillspec_otel.model.spans import Attributes
-from skillspec_otel.wire.keys import SEAL
+from skillspec_otel.wire.keys import MASK, SEAL
 
 _FLAGS = ("rewritten", "unsealed")
 
@@ -47,3 +47,8 @@ def read_seal(attributes: Attributes, extent: Extent) -> Seal:
     )
     marks = Marks(masked, withheld, unsealed="unsealed" in flags, rewritten="rewritten" in flags)
     return Seal(streams, attributes[SEAL + "state"] == "closed", extent, marks)
+
+
+def marks_of_late_scores(scores: list[bytes]) -> Marks:
+    """A score that was sent after its run had no seal to put a mark in. Its own text says that it was masked."""
+    return MASKED_LATE_SCORE if any(MASK.encode() in score for score in scores) else Marks()
