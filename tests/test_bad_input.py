@@ -138,11 +138,13 @@ def test_a_symlink_in_out_is_not_written_through(tmp_path):
 
 
 def limited(kind, amount):
+    """Options for `cli`. Coverage is off, since it could not write its own file."""
+
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(kind, (amount, amount))
 
-    return limit
+    return {"preexec_fn": limit, "env": {name: value for name, value in os.environ.items() if "COVERAGE" not in name}}
 
 
 BOMBS = {
@@ -157,9 +159,7 @@ BOMBS = {
 @pytest.mark.parametrize("words", BOMBS)
 def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path, words):
     (tmp_path / "bomb").write_bytes(BOMBS[words]())
-    result = cli(
-        "import", tmp_path / "bomb", "--out", tmp_path / "out", code=2, preexec_fn=limited(resource.RLIMIT_AS, 2**30)
-    )
+    result = cli("import", tmp_path / "bomb", "--out", tmp_path / "out", code=2, **limited(resource.RLIMIT_AS, 2**30))
     assert words in result.stderr
 
 
@@ -174,8 +174,7 @@ def test_a_full_disk_leaves_no_half_written_run(tmp_path):
     full = limited(resource.RLIMIT_FSIZE, 20_000)
     for out in "out", "earlier":
         assert (
-            "large: cannot write"
-            in cli("import", tmp_path / "spans", "--out", tmp_path / out, code=2, preexec_fn=full).stderr
+            "large: cannot write" in cli("import", tmp_path / "spans", "--out", tmp_path / out, code=2, **full).stderr
         )
     assert [path.name for path in (tmp_path / "out").iterdir()] == [small.name]
     assert contents(tmp_path / "earlier" / "large") == earlier
@@ -184,7 +183,7 @@ def test_a_full_disk_leaves_no_half_written_run(tmp_path):
 def test_a_full_disk_leaves_the_earlier_file_of_spans(tmp_path):
     run, full = make_run(tmp_path, rows=[{"event": "a"}] * 2000), limited(resource.RLIMIT_FSIZE, 20_000)
     (tmp_path / "spans").write_text("earlier")
-    cli("export", run, "--to", tmp_path / "spans", code=2, preexec_fn=full)
+    cli("export", run, "--to", tmp_path / "spans", code=2, **full)
     assert (tmp_path / "spans").read_text() == "earlier"
 
 
