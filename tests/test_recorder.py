@@ -289,6 +289,31 @@ def test_the_parents_seal_says_so_though_no_span_of_the_child_arrives(host, spec
         assert (judged["verdict"], judged["reason"]) == ("unproven", "masked")
 
 
+def test_a_forked_child_can_fork_again():
+    program = """
+        import signal
+        # First, so that a child that hangs in a later hook is ended.
+        os.register_at_fork(after_in_child=lambda: signal.alarm(20))
+        with Recorder().run():
+            if not os.fork():
+                os._exit(os.waitstatus_to_exitcode(os.wait()[1]) % 256 if os.fork() else 0)
+            assert os.wait()[1] == 0
+    """
+    assert python(program, OTEL_TRACES_EXPORTER="none").returncode == 0
+
+
+def test_a_forked_child_that_only_exits_leaves_the_run_alone(tmp_path):
+    program = """
+        with Recorder(trace_dir=sys.argv[1]).run("run") as run, run.phase("gather"), run.step("tool.call", "t"):
+            if not os.fork():
+                sys.exit(0)
+            os.wait()
+    """
+    python(program, tmp_path / "runs", OTEL_TRACES_EXPORTER="none")
+    (sent,) = export_runs(tmp_path / "runs", to=tmp_path / "spans").runs
+    assert (sent.status, sent.records) == ("complete", {"ledger": 2, "rsi": 2})
+
+
 def test_a_dead_backend_is_said_and_does_not_stop_exit():
     program = """
         recorder = Recorder()

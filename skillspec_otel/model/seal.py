@@ -64,7 +64,7 @@ MASKED_LATE_SCORE = Marks(masked=frozenset(["late_score"]))
 _PLAIN_WORDS = {
     "decision.data.input": "the task text",
     "decision.input_sha256": "the task's hash",
-    "unrecorded_evidence": "evidence that the Recorder could not record",
+    "unrecorded_evidence": "evidence that the Recorder could not record, or that a forked process recorded elsewhere",
     "unrecorded_item": "an item that the Recorder could not record",
     "another_ledger": "a ledger that alignment.json names",
     "late_score": "a late score",

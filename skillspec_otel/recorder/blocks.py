@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from contextvars import ContextVar, Token
@@ -54,8 +55,10 @@ class Block:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._tokens: tuple[Token[Position], Any] | None = None
+        self._entered_by: int | None = None
 
     def __enter__(self) -> Self:
+        self._entered_by = os.getpid()
         try:
             self._enter()
         except Exception as error:
@@ -67,7 +70,8 @@ class Block:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         is_ordinary_end = kind is GeneratorExit or (isinstance(error, SystemExit) and not error.code)
         try:
-            self._exit(None if kind is None or is_ordinary_end else kind.__name__)
+            if os.getpid() == self._entered_by:  # a forked child that exits unwinds through its parent's blocks
+                self._exit(None if kind is None or is_ordinary_end else kind.__name__)
         except Exception as failure:
             self._recording.fail(failure, self._loss, may_raise=kind is None)
         finally:

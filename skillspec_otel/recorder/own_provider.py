@@ -6,6 +6,10 @@ It reads the OTEL_* variables as `export` does, and sends with the same sender.
 from __future__ import annotations
 
 import atexit
+
+# In a forked child the SDK starts a thread pool. Were this imported only then, its own fork hook would come after the
+# SDK's, and the child's children would wait for ever on a lock that the hook frees.
+import concurrent.futures.thread  # noqa: F401
 import os
 from base64 import b64decode
 from collections.abc import Callable, Mapping
