@@ -1,6 +1,7 @@
 """However the command ends, it prints no traceback, leaves no temporary file, and waits for nothing without end."""
 
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,9 @@ import pytest
 
 from benchmarks.inputs import make_runs
 from skillspec_otel import InputError, Recorder, export_runs
+from skillspec_otel.model.errors import TimedOutError
 from skillspec_otel.system.locks import locked
+from skillspec_otel.system.processes import run_program
 from tests.support.command import COMMAND, cli
 from tests.support.peers import ROOT
 from tests.support.runs import append_rows, decide, make_run
@@ -194,6 +197,16 @@ def test_a_stopped_pull_does_not_wait_for_the_backend(tmp_path, running):
 @pytest.fixture
 def short_limit(monkeypatch):
     monkeypatch.setenv("SKILLSPEC_OTEL_TIMEOUT", "1s")
+
+
+@pytest.mark.usefixtures("short_limit")
+def test_what_a_stopped_program_started_is_stopped_too(tmp_path):
+    os.mkfifo(tmp_path / "alive")
+    reading_end = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)
+    with pytest.raises(TimedOutError):
+        run_program(["sh", "-c", "sleep 100 > alive; true"], cwd=str(tmp_path))
+    with open(reading_end, "rb") as pipe:  # it ends once no process holds the other end
+        assert select.select([pipe], [], [], 30)[0]
 
 
 @pytest.mark.usefixtures("short_limit")

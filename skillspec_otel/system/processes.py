@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
@@ -64,9 +66,10 @@ def run_program(
             stdin=subprocess.DEVNULL if given is None else subprocess.PIPE,
             stdout=subprocess.DEVNULL if keep == "errors" else subprocess.PIPE,
             stderr=None if keep == "output" else subprocess.PIPE,
+            start_new_session=True,  # so that whatever it starts can be stopped with it
         )
     try:
-        with IfStopped(process.kill):
+        with IfStopped(lambda: _kill_with_its_children(process)):
             output, errors = process.communicate(given, limit_s)
     except subprocess.TimeoutExpired:
         problem = f"it did not finish in {limit_s:g} s, and was stopped"
@@ -77,8 +80,16 @@ def run_program(
     return Finished(process.returncode, output or b"", errors or b"")
 
 
+def _kill_with_its_children(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "win32":
+        process.kill()
+    else:
+        with suppress(ProcessLookupError, PermissionError):  # they have all ended
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
+    _kill_with_its_children(process)
     process.wait()
     # On Windows, threads read the pipes, and closing one would wait for any child that the program left behind.
     if sys.platform != "win32":
