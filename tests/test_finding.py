@@ -69,7 +69,16 @@ def test_an_application_log_with_trace_ids_is_not_sent(tmp_path):
     put(tmp_path / "folder/app.jsonl", '{"trace_id":"4bf92f","level":"info","message":"private"}\n' * 3)
     report = export_runs(tmp_path / "folder", to=tmp_path / "spans")
     assert ids(report) == ["run-1"]
-    assert report.notes == [f"Passed over 1 file with no runs: {tmp_path / 'folder/app.jsonl'}."]
+    assert report.notes == [
+        f"Passed over 1 file with no RSI trace and outside any run: {tmp_path / 'folder/app.jsonl'}."
+    ]
+
+
+@pytest.mark.parametrize("run_id", ["node_modules", "__pycache__", ".git", ".venv"])
+def test_an_imported_run_is_found_whatever_its_id(tmp_path, run_id):
+    export_runs(put(tmp_path / "traces.jsonl", rsi_lines(run_id)), to=tmp_path / "spans")
+    cli("import", tmp_path / "spans", "--out", tmp_path / "out")
+    assert ids(export_runs(tmp_path / "out", to=tmp_path / "again")) == [run_id]
 
 
 def test_a_broken_rsi_file_in_a_folder_is_an_error(tmp_path):

@@ -73,7 +73,7 @@ class Connection:
         if 300 <= status < 400:
             there = self.target.redact(response.headers.get("location", "").partition("?")[0].rpartition("@")[2])
             advice = "Give the final address, and credentials if this is a login: redirects are not followed"
-            return kind(self.target.shown, f"it redirects (HTTP {status}) to {there}", advice)
+            return kind(self.target.shown, f"it redirects (HTTP {status}) to {there or 'no address'}", advice)
         if status in (401, 403):
             advice = "Check the credentials and the tenant"
         said = "".join(c if c.isprintable() else " " for c in response.read(4096).decode(errors="ignore"))

@@ -73,7 +73,7 @@ def _locate(
             locations += runs_at(each)
         except InputError as error:
             report.errors.append(error)
-    report.notes += passed_over(other_files, "file", "with no runs")
+    report.notes += passed_over(other_files, "file", "with no RSI trace and outside any run")
     if isinstance(to, str):
         _check_not_an_input(to, [each.path for each in found.inputs if each.kind == "rsi" or each.was_named])
 

@@ -103,7 +103,7 @@ def walk(top: str) -> Found:
             problem = "the run has no events/ folder, the only thing that the aligner reads"
             found.errors.append(InputError(folder, problem, "Restore it"))
         # A run's own folder is searched too, in case a stray ledger makes a folder of runs look like one.
-        others = [entries[name] for name in sorted(entries) if not _is_skipped(name, run)]
+        others = [entries[name] for name in sorted(entries) if not _is_skipped(entries[name], run)]
         subfolders = []
         for entry in others:
             if is_link(entry):
@@ -162,10 +162,13 @@ def notes_on_links(found: Found) -> list[str]:
     return passed_over(found.links, "link", "to a folder elsewhere, which can be named as a PATH of its own")
 
 
-def _is_skipped(name: str, run: Input | None) -> bool:
+def _is_skipped(entry: os.DirEntry[str], run: Input | None) -> bool:
+    name = entry.name
     if run and (is_runs_own(name) if run.kind == "run" else name == FILES[RSI]):
         return True
-    return name in NEVER_SEARCHED or name == LOCK_FILE or is_unfinished_output(name)
+    if name in NEVER_SEARCHED:  # unless it is a run that has this for its id
+        return not os.path.exists(os.path.join(entry.path, RECEIPT))
+    return name == LOCK_FILE or is_unfinished_output(name)
 
 
 def _named_file(path: str, pipe: str | None = None) -> Input:
