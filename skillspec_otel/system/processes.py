@@ -9,11 +9,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Literal, NamedTuple
 
 from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
-from skillspec_otel.system.stopping import IfStopped
+from skillspec_otel.system.stopping import IfStopped, StopDelayed
 from skillspec_otel.system.time_limits import VARIABLE, time_limit_s
 
 # Windows allows 32,767 characters for the whole command line, and Linux 128 KiB for one argument.
@@ -59,24 +59,25 @@ def run_program(
     `given` is its standard input. Output that is not kept is dropped; errors that are not kept reach the user.
     """
     limit_s = limit_s or time_limit_s()
-    with file_errors(command[0], "run"):
-        process = subprocess.Popen(
-            [shutil.which(command[0]) or command[0], *command[1:]] if sys.platform == "win32" else command,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL if given is None else subprocess.PIPE,
-            stdout=subprocess.DEVNULL if keep == "errors" else subprocess.PIPE,
-            stderr=None if keep == "output" else subprocess.PIPE,
-            start_new_session=True,  # so that whatever it starts can be stopped with it
-        )
-    try:
-        with IfStopped(lambda: _kill_with_its_children(process)):
+    with ExitStack() as running:
+        with StopDelayed(), file_errors(command[0], "run"):
+            process = subprocess.Popen(
+                [shutil.which(command[0]) or command[0], *command[1:]] if sys.platform == "win32" else command,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL if given is None else subprocess.PIPE,
+                stdout=subprocess.DEVNULL if keep == "errors" else subprocess.PIPE,
+                stderr=None if keep == "output" else subprocess.PIPE,
+                start_new_session=True,  # so that whatever it starts can be stopped with it
+            )
+            running.enter_context(IfStopped(lambda: _kill_with_its_children(process)))
+        try:
             output, errors = process.communicate(given, limit_s)
-    except subprocess.TimeoutExpired:
-        problem = f"it did not finish in {limit_s:g} s, and was stopped"
-        raise TimedOutError(command[0], problem, f"See why it hangs, or raise {VARIABLE}") from None
-    finally:
-        if process.returncode is None:
-            _kill(process)
+        except subprocess.TimeoutExpired:
+            problem = f"it did not finish in {limit_s:g} s, and was stopped"
+            raise TimedOutError(command[0], problem, f"See why it hangs, or raise {VARIABLE}") from None
+        finally:
+            if process.returncode is None:
+                _kill(process)
     return Finished(process.returncode, output or b"", errors or b"")
 
 

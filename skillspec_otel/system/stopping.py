@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ _SHELL_EXIT_BASE = 128  # a shell reports death by signal N as 128 + N
 _WAKE_EVERY_S = 0.2
 
 _cleanups: dict[IfStopped, Callable[[], object]] = {}
+_delays: set[StopDelayed] = set()
+_signals_received: list[int] = []
 
 
 class IfStopped:
@@ -37,6 +40,21 @@ class IfStopped:
 
     def __exit__(self, *_: object) -> None:
         del _cleanups[self]
+
+
+class StopDelayed:
+    """A short `with` block that a signal does not end, for making a thing and saying how it is removed."""
+
+    def __enter__(self) -> None:
+        _delays.add(self)
+        if _signals_received:  # the cleanups may have begun, so nothing more may be made
+            self.__exit__()
+            while True:  # another such block is still open, and its end will be the command's
+                time.sleep(_WAKE_EVERY_S)
+
+    def __exit__(self, *_: object) -> None:
+        _delays.discard(self)
+        _exit_if_stopped()
 
 
 def result_of(future: Future[T]) -> T:
@@ -61,13 +79,20 @@ def exit_on_stop_signals() -> None:
     """Only the command may call this. In a host program, signals are the host's."""
     own_pid = os.getpid()
 
-    def clean_up_and_exit(number: int) -> None:
-        if os.getpid() == own_pid:  # a forked worker inherits the cleanups, but they are its parent's to run
-            for cleanup in reversed(list(_cleanups.values())):
-                try:  # noqa: SIM105 (contextlib is slow to import)
-                    cleanup()
-                except Exception:
-                    pass
-        os._exit(_SHELL_EXIT_BASE + number)
+    def stop(number: int) -> None:
+        if os.getpid() != own_pid:  # a forked worker inherits the cleanups, but they are its parent's to run
+            os._exit(_SHELL_EXIT_BASE + number)
+        _signals_received.append(number)
+        _exit_if_stopped()
 
-    on_stop_signals(clean_up_and_exit)
+    on_stop_signals(stop)
+
+
+def _exit_if_stopped() -> None:
+    if _signals_received and not _delays:
+        for cleanup in reversed(list(_cleanups.values())):
+            try:  # noqa: SIM105 (contextlib is slow to import)
+                cleanup()
+            except Exception:
+                pass
+        os._exit(_SHELL_EXIT_BASE + _signals_received[0])
