@@ -5,6 +5,7 @@ Each imports its own parts, so that a command does not pay to load the others'.
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, Unpack
@@ -28,6 +29,10 @@ def export_runs(
     to: PathLike | None = None,
     endpoint: str | None = None,
     protocol: str | None = None,
+    new: bool = False,
+    final: bool = False,
+    idle: float | None = None,
+    state: PathLike | None = None,
     since: Moment | None = None,
     content: Literal["full", "none"] = "full",
     mask: str | Iterable[str] = (),
@@ -43,20 +48,21 @@ def export_runs(
     If any run cannot be read or delivered, the others still go, and then a SkillSpecOtelError is raised. Its `report`
     says what became of each.
     """
-    from skillspec_otel.export.once import export
-
     config.check_names(access, Access)
-    workers, destination = _as_workers(workers), config.destination(to, endpoint, protocol)
+    workers, destination = _as_workers(workers), config.destination(to, endpoint, protocol, access.get("deadline"))
     if verify is not None and isinstance(destination, str):
         raise InputError("--verify", "spans that go to a file cannot be read back", "Choose a file or a backend")
     backend = None if verify is None else config.query_target(verify, access)
-    exported = export(
-        config.paths_or_default(paths),
-        destination,
-        config.export_options(content, mask, profile, restamp=restamp),
-        workers,
-        parse_moment(since, time.time_ns(), "--since"),
-    )
+    inputs, since_ns = config.paths_or_default(paths), parse_moment(since, time.time_ns(), "--since")
+    options = config.export_options(content, mask, profile, restamp=restamp, idle=idle, final=final)
+    if new:
+        from skillspec_otel.export.new import export_new
+
+        exported = export_new(inputs, destination, options, None if state is None else os.fspath(state), since_ns)
+    else:
+        from skillspec_otel.export.once import export
+
+        exported = export(inputs, destination, options, workers, since_ns)
     if backend is None:
         return exported.report.checked()
     from skillspec_otel.doctor.verify import verified

@@ -14,6 +14,8 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
+from msgspec.structs import replace
+
 from skillspec_otel.backends import settings
 from skillspec_otel.backends.settings import SendSettings, Target
 from skillspec_otel.model.errors import InputError
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
+DEFAULT_DEADLINE_S = 3600.0
 _QUERY_TIMEOUT_S = 120.0
 
 
@@ -38,6 +41,8 @@ class Access(TypedDict, total=False):
     user: str | None
     tenant: str | None
     ca_cert: PathLike | None
+    deadline: float | None
+    """In seconds, for all the sending or all the pulling."""
 
 
 class Telemetry(Access, total=False):
@@ -76,17 +81,25 @@ def paths_or_default(paths: Paths | None) -> tuple[str, ...]:
     return default_paths() if paths is None else tuple(checked_path(path, "PATH") for path in as_strings(paths))
 
 
-def destination(to: PathLike | None, endpoint: str | None, protocol: str | None) -> str | SendSettings:
+def destination(
+    to: PathLike | None, endpoint: str | None, protocol: str | None, deadline: float | None = None
+) -> str | SendSettings:
     """Where spans go: a file, `-` for standard output, or a backend. An option beats the OTEL_* variables."""
     if to is not None and endpoint is not None:
         raise InputError("--to", "a file does not go with --endpoint", "Choose a file or a backend")
     if to is not None:
-        return checked_path(to, "--to")
+        from skillspec_otel.runs.overwriting import check_is_no_runs_file
+
+        check_is_no_runs_file(checked_path(to, "--to"), "--to")
+        return os.fspath(to)
     exporter = "otlp" if endpoint is not None else settings.chosen_exporter(os.environ)
     if exporter == "none":
         advice = "Give --endpoint or --to, or set it to otlp"
         raise InputError(settings.EXPORTER_VARIABLE, "it is none, so nothing would be sent", advice)
-    return "-" if exporter == "console" else settings.send_settings(os.environ, endpoint, protocol)
+    if exporter == "console":
+        return "-"
+    sending = settings.send_settings(os.environ, endpoint, protocol)
+    return replace(sending, target=replace(sending.target, give_up_at=_give_up_at(deadline)))
 
 
 def query_target(url: str, access: Access) -> Target:
@@ -103,6 +116,7 @@ def query_target(url: str, access: Access) -> Target:
         headers=settings.checked_headers({**headers, **(access.get("headers") or {})}, "the backend's headers"),
         ca_file=os.fspath(ca_cert) if ca_cert else None,
         timeout_s=_QUERY_TIMEOUT_S,
+        give_up_at=_give_up_at(access.get("deadline")),
     )
 
 
@@ -130,14 +144,20 @@ def source_of(paths: Paths | None, boundary: PathLike | None = None, **options: 
         boundary=None if boundary is None else _boundary(boundary),
         paths=() if paths is None and url is not None else paths_or_default(paths),
         selection=selection,
-        wait_s=options.get("wait") or 0,
+        wait_s=options.get("wait"),
     )
 
 
 def export_options(
-    content: Literal["full", "none"], mask: str | Iterable[str] | None, profile: str, *, restamp: bool
+    content: Literal["full", "none"],
+    mask: str | Iterable[str] | None,
+    profile: str,
+    *,
+    restamp: bool,
+    idle: float | None = None,
+    final: bool = False,
 ) -> ExportOptions:
-    from skillspec_otel.export.exporter import ExportOptions
+    from skillspec_otel.export.exporter import DEFAULT_IDLE_S, ExportOptions
     from skillspec_otel.wire.masking import Policy
 
     if profile not in ("events", "attributes"):
@@ -146,9 +166,15 @@ def export_options(
         policy=Policy(content, tuple(sorted(as_strings(mask or ())))),
         span_events=profile == "events",
         restamp=restamp,
+        idle_s=DEFAULT_IDLE_S if idle is None else idle,
+        final=final,
         resource=settings.resource_settings(os.environ),
         link=settings.traceparent(os.environ),
     )
+
+
+def _give_up_at(deadline_s: float | None) -> float:
+    return time.time() + (DEFAULT_DEADLINE_S if deadline_s is None else deadline_s)
 
 
 def _boundary(path: PathLike) -> Boundary:

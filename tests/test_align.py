@@ -182,7 +182,7 @@ def test_a_changed_spec_and_its_history(tmp_path, spec, run_with):
 
 def test_publishing_is_searchable_and_twice_changes_nothing(tmp_path, spec, run_with, jaeger):
     run = run_with({"event": "native_search"})
-    export_runs(run, endpoint=jaeger.endpoint)
+    export_runs(run, endpoint=jaeger.endpoint, final=True)
     replies = []
     for source in [run], ["--from", jaeger.url, "--run", run.name]:
         cli("align", *source, "--spec", spec, "--publish", "--endpoint", jaeger.endpoint, code=1)

@@ -55,7 +55,8 @@ def test_a_bad_run_is_named_and_the_good_one_goes(tmp_path, words):
     make_run(tmp_path / "runs", "good")
     FAULTS[words](make_run(tmp_path / "runs", "bad"))
     assert words in cli("export", tmp_path / "runs", "--to", tmp_path / "spans", code=2).stderr
-    assert [run.run_id for run in import_runs(tmp_path / "spans", out=tmp_path / "out").runs] == ["good"]
+    back = import_runs(tmp_path / "spans", out=tmp_path / "out").runs
+    assert [(run.run_id, run.problem_kinds) for run in back] == [("bad", ["unreadable"]), ("good", [])]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_broken_line_costs_only_its_own_runs(tmp_path):
     (tmp_path / "spans").write_bytes(a + b[:900] + b"\n" + c)
     result = cli("import", tmp_path / "spans", "--out", tmp_path / "out", "--json", code=2)
     assert "spans, line 2" in result.stderr
-    assert result.statuses == ["complete"] * 2
+    assert result.statuses == ["complete", "incomplete", "complete"]
 
 
 def test_a_run_on_a_cut_last_line_is_not_passed_over(tmp_path):

@@ -120,7 +120,6 @@ FORMS = {
     "zstd": zstd.compress,
     "CRLF, blank lines and a mark": lambda lines: b"\xef\xbb\xbf" + lines.replace(b"\n", b"\r\n\r\n"),
     "PowerShell's UTF-16": lambda lines: lines.decode().replace("\n", "\r\n").encode("utf-16"),
-    "a last line still being written": lambda lines: lines + lines[:5000],
 }
 
 

@@ -117,7 +117,7 @@ def test_a_verdict_that_comes_back_counts_in_a_backend(tmp_path, request, runnin
     """Jaeger keeps the last span with an id, and the Tempo stand-in the first."""
     server = running(Tempo()) if backend == "tempo" else request.getfixturevalue(backend)
     fleet = Publishing(tmp_path, 1)
-    (sent,) = export_runs(fleet.runs, endpoint=server.endpoint).runs
+    (sent,) = export_runs(fleet.runs, endpoint=server.endpoint, final=True).runs
     for verdict in "pass", "unproven", "pass":
         fleet.publish(verdict, "--from", server.url, "--run", sent.run_id, "--endpoint", server.endpoint)
     assert fleet.passes(from_url=server.url, run=sent.run_id) == 1

@@ -269,7 +269,7 @@ def test_one_trace_that_the_backend_cannot_give_stops_no_other(tmp_path, running
     result = cli(
         "import", "--from", refusing.url, "--run=good", "--run=huge", "--out", tmp_path / "out", "--json", code=4
     )
-    assert result.statuses == ["complete"]
+    assert result.statuses == ["complete", "incomplete"]
 
 
 def test_a_nan_in_a_hosts_span_does_not_fail_the_search(tmp_path, running):

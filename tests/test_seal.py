@@ -58,7 +58,7 @@ def test_any_one_fault_gives_the_same_bytes_or_incomplete(tmp_path):
         report = imported(damaged, out := tmp_path / f"out{number}")
         outcomes.append(statuses := {result.status for result in report.runs})
         if statuses == {"incomplete"}:
-            assert not list(out.iterdir())
+            assert {path.name for path in out.glob("*/*")} == {"otel-receipt.json"}
             assert all(result.problems for result in report.runs)
         else:
             assert [(r.status, r.withheld) for r in report.runs] == [("masked", sound.withheld)]
@@ -95,7 +95,7 @@ def test_the_report_names_what_is_missing_and_partial_names_stop_the_aligner(tmp
     lossy = write_spans(tmp_path / "lossy.json", spans)
 
     assert "missing: ledger row 2 of 3" in cli("import", lossy, "--out", tmp_path / "out", code=3).stderr
-    assert not list((tmp_path / "out").iterdir())
+    assert [path.name for path in tmp_path.glob("out/*/*")] == ["otel-receipt.json"]
     cli("import", lossy, "--out", tmp_path / "out", "--partial", code=3)
     partial = tmp_path / "out" / run.name
     assert {path.name for path in partial.iterdir()} == {
@@ -252,7 +252,7 @@ def test_a_half_written_row_reopens_a_closed_run(tmp_path):
 def test_a_newer_format_is_named(tmp_path):
     spans = exported(make_run(tmp_path))
     newer = json.loads(
-        json.dumps(spans).replace('format", "value": {"intValue": "1"', 'format", "value": {"intValue": "2"')
+        json.dumps(spans).replace('format", "value": {"intValue": "2"', 'format", "value": {"intValue": "3"')
     )
-    assert {attributes(span)["skillspec.format"] for span in newer} == {"2"}
+    assert {attributes(span)["skillspec.format"] for span in newer} == {"3"}
     assert "upgrade" in imported(newer, tmp_path / "b").runs[0].problems[0]

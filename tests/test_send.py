@@ -79,7 +79,8 @@ def test_an_outage_names_every_run_that_did_not_go(tmp_path, running):
     answers = chain([(200, b"")], repeat((404, b"")))
     with pytest.raises(BackendError) as raised:
         export_runs(tmp_path, endpoint=running(StandIn(lambda _: next(answers))).endpoint)
-    assert [run.status for run in raised.value.report.runs] == ["complete"] * 50 + ["failed"] * 70
+    # The seals of the last two in the first request were waiting for their neighbours.
+    assert [run.status for run in raised.value.report.runs] == ["complete"] * 48 + ["failed"] * 72
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])

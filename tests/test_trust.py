@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from skillspec_otel import InputError, export_runs, read_traces
+from skillspec_otel import InputError, export_runs, import_runs, read_traces
 from skillspec_otel.model.problems import Problem
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.seal import ANOTHER_LEDGER, LOST_ITEM, Marks
@@ -58,6 +58,7 @@ EDITS = {
     "a row is replaced": lambda run: (run / "execution.jsonl").write_text('{"event":"fine"}\n'),
     "the ledger is removed": lambda run: (run / "execution.jsonl").unlink(),
     "an event is added": add_event,
+    "a late score is added": append("rsi.late.jsonl", '{"trace_id":"run-1","item_id":"1","kind":"evaluation"}\n'),
     "an event is removed": lambda run: (run / "events/000004.outcome_recorded.json").unlink(),
     "RSI items are added": append("rsi.jsonl", '{"trace_id":"run-1","item_id":"1","kind":"tool.call"}\n'),
     "the ledger is renamed": lambda run: (run / "execution.jsonl").rename(run / "execution.partial.jsonl"),
@@ -74,7 +75,8 @@ def edited(request, tmp_path):
 def test_export_refuses_an_import_that_was_changed(tmp_path, edited):
     with pytest.raises(InputError, match="changed after it was imported"):
         export_runs(edited, to=tmp_path / "laundered")
-    assert not (tmp_path / "laundered").exists()
+    (back,) = import_runs(tmp_path / "laundered", out=tmp_path / "again", partial=True).runs
+    assert (back.problem_kinds, back.records) == (["unreadable"], {})
 
 
 def test_show_calls_it_changed(edited):

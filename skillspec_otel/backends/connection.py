@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import ssl
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
+from skillspec_otel.backends.deadline import POOLS_WITH_DEADLINES, answer_within
 from skillspec_otel.backends.retry import Retries, TryAgainError
 from skillspec_otel.backends.settings import Target, split_credentials
 from skillspec_otel.model.errors import BackendError, InputError
@@ -28,6 +30,7 @@ class Connection:
         self.target = target
         self._retries = retries
         self._pool = _pool(target)
+        self._pool.pool_classes_by_scheme = POOLS_WITH_DEADLINES
 
     def request(
         self,
@@ -36,20 +39,24 @@ class Connection:
         *,
         body: bytes | None = None,
         headers: dict[str, str] | None = None,
+        most_s: float = math.inf,
     ) -> T:
         """GET, or POST `body`. `handle` reads the answer, and is tried again too if the connection breaks."""
         all_headers = {"user-agent": f"skillspec-otel/{__version__}", **dict(self.target.headers), **(headers or {})}
 
         def attempt() -> T:
+            limit_s = min(self.target.time_left_s(), most_s)
             try:
-                response = self._pool.request(
-                    "GET" if body is None else "POST",
-                    url,
-                    body=body,
-                    headers=all_headers,
-                    redirect=False,
-                    preload_content=False,
-                )
+                with answer_within(limit_s, self.target.give_up_at):
+                    response = self._pool.request(
+                        "GET" if body is None else "POST",
+                        url,
+                        body=body,
+                        headers=all_headers,
+                        redirect=False,
+                        preload_content=False,
+                        timeout=limit_s,
+                    )
                 with response:
                     if response.status in _RETRYABLE:
                         error = self.refusal(response, "Wait for it to recover, and try again")
@@ -61,12 +68,13 @@ class Connection:
                     self.target.shown, f"TLS failed: {self.target.redact(str(failure))}", advice
                 ) from None
             except exceptions.HTTPError as failure:
+                self.target.time_left_s()  # if that is why it failed, say so
                 error = BackendError(
                     self.target.shown, _unreachable(failure), "Check that it is running at this address"
                 )
                 raise TryAgainError(error, answered=False) from None
 
-        return self._retries.run(attempt)
+        return self._retries.run(attempt, self.target.give_up_at)
 
     def refusal(self, response: BaseHTTPResponse, advice: str, kind: type[BackendError] = BackendError) -> BackendError:
         status = response.status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,14 @@ from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 import msgspec
+from msgspec.structs import replace
 from urllib3 import BaseHTTPResponse
 
 from skillspec_otel.backends.connection import CONNECTIONS, Connection
 from skillspec_otel.backends.settings import with_path
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, RejectedError
+from skillspec_otel.model.times import LATEST_NS
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.stopping import result_of
 
@@ -26,7 +29,9 @@ _REST_OF_TRACE_ID = re.compile(rb'[Dd]"\s*:\s*"([^"]*)"')
 _OVERLAP_BYTES = 128  # enough for an id that straddles two blocks
 _BLOCK_BYTES = 2**20
 _MAX_REPLY_BYTES = 2**33
+_SMALL_ANSWER_S = 20.0
 _FIRST_LIMIT = 5000
+_WEEK_NS = 7 * 86_400 * 10**9
 _SMALLEST_LIMIT = 10
 _LARGEST_LIMIT = 2**18  # Tempo's
 
@@ -51,6 +56,8 @@ class Reply(msgspec.Struct):
 class Backend(ABC):
     name: ClassVar[str]
     longest_window_ns: ClassVar[int] = 2**63
+    furthest_ahead_ns: ClassVar[int] = 2**63
+    """How far past now a search with no end looks, for the runs of a machine whose clock is fast."""
 
     def __init__(self, connection: Connection, scratch: Scratch) -> None:
         self.connection = connection
@@ -70,6 +77,20 @@ class Backend(ABC):
     @abstractmethod
     def search(self, search: Search) -> Iterator[Reply]:
         """Every trace that matches, whole."""
+
+    def search_from(self, search: Search) -> Iterator[Reply]:
+        """The same, where the search may have no end."""
+        if search.until_ns < LATEST_NS:
+            yield from self.search(search)
+            return
+        now_ns = time.time_ns()
+        try:
+            yield from self.search(replace(search, until_ns=min(now_ns + self.furthest_ahead_ns, LATEST_NS)))
+        except RejectedError:  # a store with an index for each day may refuse so many days
+            yield from self.search(replace(search, until_ns=now_ns + _WEEK_NS))
+            self.notes.append(
+                f"{self.name} refused a search without end, so runs dated over a week ahead are left out."
+            )
 
     def traces(self, trace_ids: Iterable[str]) -> Iterator[Reply]:
         for some in in_batches(trace_ids, 32 * CONNECTIONS):
@@ -93,7 +114,8 @@ class Backend(ABC):
             except (ValueError, RecursionError):
                 return None
 
-        return self.connection.request(self._url(path, parameters), handle, headers={"accept": "application/json"})
+        headers = {"accept": "application/json"}
+        return self.connection.request(self._url(path, parameters), handle, headers=headers, most_s=_SMALL_ANSWER_S)
 
     def download(self, path: str, parameters: Parameters | None = None) -> Reply | None:
         """An answer of any size, or None for a 404."""

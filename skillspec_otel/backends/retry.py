@@ -28,7 +28,7 @@ class Retries:
         self._patience_s = patience_s
         self._was_reached = False
 
-    def run(self, attempt: Callable[[], T]) -> T:
+    def run(self, attempt: Callable[[], T], give_up_at: float) -> T:
         started, backoff_s = time.monotonic(), _FIRST_WAIT_S
         while True:
             try:
@@ -42,7 +42,7 @@ class Retries:
                     patience_s = (
                         self._patience_s if self._was_reached else min(self._patience_s, _PATIENCE_IF_NEVER_REACHED_S)
                     )
-                if time.monotonic() - started + wait_s > patience_s:
+                if time.monotonic() - started + wait_s > patience_s or time.time() + wait_s > give_up_at:
                     raise failure.error from None
                 time.sleep(wait_s)
                 backoff_s = min(backoff_s * 2, _LONGEST_WAIT_S)

@@ -40,7 +40,7 @@ class GrpcSender(Sender):
         )
 
     def post(self, body: bytes) -> None:
-        partial = self.retries.run(lambda: self._attempt(body)).partial_success
+        partial = self.retries.run(lambda: self._attempt(body), self.settings.target.give_up_at).partial_success
         self.check_accepted(partial.rejected_spans, partial.error_message)
 
     def close(self) -> None:
@@ -49,7 +49,7 @@ class GrpcSender(Sender):
     def _attempt(self, body: bytes) -> ExportTraceServiceResponse:
         target = self.settings.target
         try:
-            return self._export(body, timeout=target.timeout_s, metadata=target.headers)
+            return self._export(body, timeout=target.time_left_s(), metadata=target.headers)
         except grpc.RpcError as failure:
             code, after_s = failure.code(), _retry_delay_s(failure)
             if code == _Code.RESOURCE_EXHAUSTED and after_s is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+import time
 from base64 import b64encode
 from collections.abc import Mapping
 from typing import Literal
@@ -10,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.errors import BackendError, InputError
 from skillspec_otel.model.spans import Attributes
 
 Exporter = Literal["otlp", "console", "none"]
@@ -34,10 +36,20 @@ class Target(Struct, frozen=True, kw_only=True):
     client_certificate_file: str | None = None
     client_key_file: str | None = None
     timeout_s: float = 10.0
+    """For one request and its whole answer."""
+    give_up_at: float = math.inf
+    """The time by which all requests must be done, in seconds since 1970."""
 
     @property
     def shown(self) -> str:
         return self.url.partition("?")[0]
+
+    def time_left_s(self) -> float:
+        """For the next request. Raises BackendError once the deadline has passed."""
+        left_s = self.give_up_at - time.time()
+        if left_s <= 0:
+            raise BackendError(self.shown, "the deadline passed before all was done", "Check it, or raise --deadline")
+        return min(left_s, self.timeout_s)
 
     def __repr__(self) -> str:
         return f"Target({self.shown})"

@@ -18,6 +18,7 @@ _NO_SUCH_TRACE = "0" * 31 + "1"
 class Tempo(Backend):
     name = "Tempo"
     longest_window_ns = 167 * 3600 * 10**9  # it allows 168 hours, and we round outwards
+    furthest_ahead_ns = 4 * longest_window_ns  # each window is a request
     _has_v2 = False
 
     def is_there(self) -> bool:

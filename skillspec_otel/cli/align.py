@@ -12,6 +12,7 @@ from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, say, say_problems, show, write_to
 from skillspec_otel.export.scores import send_scores
 from skillspec_otel.gate.align import align
+from skillspec_otel.gate.outputs import check_outputs
 from skillspec_otel.gate.publish import verdict_span
 from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.model.errors import SkillSpecOtelError
@@ -70,11 +71,13 @@ def command(
     to, endpoint, protocol = (given.pop(name) for name in ("to", "endpoint", "protocol"))
     if (to or endpoint) and not publish:
         raise click.UsageError("--to and --endpoint say where --publish sends verdicts. To read runs, use --from.")
-    destination = config.destination(to, endpoint, protocol) if publish else None
+    destination = config.destination(to, endpoint, protocol, given["deadline"]) if publish else None
     resource = resource_settings(os.environ) if publish else {}
     on_standard_output = [*files.values(), destination].count("-")
     if on_standard_output > (0 if as_json else 1):
         raise click.UsageError("Only one result can go to standard output.")
+    outputs = {f"--{name}": path for name, path in (files | {"to": to}).items() if path}
+    check_outputs(outputs, paths or (), specs)
     trees: list[RunTree] = []
     verdicts: list[Span] = []
 

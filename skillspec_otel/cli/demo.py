@@ -62,7 +62,7 @@ class _Demo:
 
     def run(self) -> bool:
         original, spans = self._record(), self._folder / "spans.jsonl"
-        (sent,) = export_runs(original, to=spans).runs
+        (sent,) = export_runs(original, to=spans, final=True).runs
         counts = f"{sent.records['decision']} decision events and {sent.records['ledger']} ledger rows"
         _step("2. Export it as OpenTelemetry spans", f"{counts}, sealed, in {spans.name}")
 
@@ -91,7 +91,7 @@ class _Demo:
         gated = [f"verdict: {self._verdict(lossy).partition(' ')[0]}"] if self._has_aligner else []
         _step(
             "5. Lose the span that holds the forbidden search, and import again",
-            f"{lost.status}, so not written",
+            f"{lost.status}, so it gets only a receipt",
             *details(lost)[:1],
             *gated,
         )

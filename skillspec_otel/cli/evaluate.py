@@ -13,6 +13,7 @@ from skillspec_otel.export.scores import score_span, send_scores
 from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.wire import keys
+from skillspec_otel.wire.escaping import unescaped
 
 
 def number(text: str) -> int | float:
@@ -60,7 +61,7 @@ def command(
     item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
     span = score_span(item, now_ns, key, resource_settings(os.environ))
     send_scores([span], config.destination(to, endpoint, protocol))
-    sent_id = span.attributes[keys.RUN_ID]
+    sent_id = unescaped(span.attributes)[keys.RUN_ID]
     if as_json:
         print_json({"runs": [{"run_id": sent_id, "status": "scored", "path": to, "item_id": item_id}]})
     say(f"Sent the score for {sent_id}, as item {item_id}.")

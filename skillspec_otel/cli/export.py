@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 import time
 from typing import Any
 
@@ -8,7 +9,7 @@ import click
 from skillspec_otel import config
 from skillspec_otel.api import export_runs
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import run_transfer
+from skillspec_otel.cli.output import run_transfer, say
 from skillspec_otel.export.sinks import Destination, name_of
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.times import parse_moment
@@ -33,25 +34,29 @@ from skillspec_otel.report.transfer import describe_export
     help="With attributes, give each record a span, for backends that discard span events.",
 )
 @click.option("--restamp", is_flag=True, help="Date the spans now, for backends that refuse or cannot search old ones.")
+@click.option(
+    "--new", is_flag=True, help="Send only what has not been delivered here before. Use it for repeated exports."
+)
+@click.option("--final", is_flag=True, help="Say that the agent has ended, so that a gate may judge every run.")
 @click.option("--follow", is_flag=True, help="Keep watching the folders, and ship runs as they grow.")
 @click.option(
     "--idle",
     default="5m",
     metavar="TIME",
     callback=options.seconds,
-    help="With --follow, close a run after this long unchanged.  [default: 5m]",
+    help="A run has ended once it has lain still this long.  [default: 5m]",
 )
 @click.option(
-    "--state", metavar="FILE", help="With --follow, where to remember what was sent.  [default: in your state folder]"
+    "--state",
+    metavar="FILE",
+    help="With --new or --follow, where to remember what was sent.  [default: in your state folder]",
 )
 @click.option("--verify", metavar="URL", help="Read each run back from this Jaeger, Tempo or Zipkin, and compare.")
 @options.wait("How long --verify waits for the runs.  [default: 15s]")
 @options.access
 @options.jobs
 @options.as_json
-def command(
-    paths: tuple[str, ...] | None, follow: bool, idle: float, state: str | None, as_json: bool, **given: Any
-) -> None:
+def command(paths: tuple[str, ...] | None, follow: bool, as_json: bool, **given: Any) -> None:
     """Turn runs into spans, in a file or a backend.
 
     A PATH is a run directory, a folder to search for runs, or an RSI .jsonl file (- for standard input). The default
@@ -59,8 +64,9 @@ def command(
 
     \b
     Examples:
-      skillspec-otel export --to spans.jsonl
-      skillspec-otel export --endpoint http://localhost:4318 --verify http://localhost:16686
+      skillspec-otel export --final --to spans.jsonl
+      skillspec-otel export --new --endpoint http://localhost:4318
+      skillspec-otel export --final --endpoint http://localhost:4318 --verify http://localhost:16686
       skillspec-otel export --follow ~/work/app/.skillspec/traces
     """
 
@@ -71,6 +77,8 @@ def command(
         _check_standard_output_is_free(destination(), as_json=as_json)
         return export_runs(paths, **given)
 
+    if given["state"] is not None and not (follow or given["new"]):
+        say("--state has no effect without --new or --follow.")
     if not follow:
         run_transfer(
             export,
@@ -79,16 +87,17 @@ def command(
         )
     from skillspec_otel.cli.follow import follow_until_stopped  # watching and SQLite are slow to import
 
-    if given["verify"] is not None:
-        raise click.UsageError("--follow takes no --verify.")
+    if given["verify"] is not None or given["final"] or given["deadline"] is not None:
+        raise click.UsageError("--follow goes on until it is stopped, so it takes no --verify, --final or --deadline.")
     _check_standard_output_is_free(destination(), as_json=as_json)
     follow_until_stopped(
         paths,
-        destination(),
-        config.export_options(given["content"], given["mask"], given["profile"], restamp=given["restamp"]),
-        idle_s=idle,
+        config.destination(given["to"], given["endpoint"], given["protocol"], deadline=math.inf),
+        config.export_options(
+            given["content"], given["mask"], given["profile"], restamp=given["restamp"], idle=given["idle"]
+        ),
         since_ns=parse_moment(given["since"], time.time_ns(), "--since"),
-        state=state,
+        state=given["state"],
         as_json=as_json,
     )
 

@@ -28,7 +28,6 @@ def follow_until_stopped(
     to: Destination,
     options: ExportOptions,
     *,
-    idle_s: float,
     since_ns: int | None,
     state: str | None,
     as_json: bool,
@@ -50,7 +49,7 @@ def follow_until_stopped(
     stop = threading.Event()
     on_stop_signals(lambda _: stop.set())
     with closing(Bookmarks(state, to, options)) as bookmarks:
-        follower = Follower(to, options, bookmarks, idle_s=idle_s, since_ns=since_ns, tell=tell)
+        follower = Follower(to, options, bookmarks, since_ns=since_ns, tell=tell)
         names = ", ".join(path if os.path.isdir(path) else f"{path} (not there yet)" for path in folders)
         say(f"Following {names} to {name_of(to)}. Stop with Ctrl-C.")
         follower.follow(folders, stop)

@@ -94,6 +94,9 @@ access = together(
     click.option("--user", envvar="SKILLSPEC_OTEL_USER", show_envvar=True, metavar="USER:PASSWORD", help="Basic auth."),
     click.option("--tenant", metavar="ID", help="Tempo tenant (X-Scope-OrgID)."),
     click.option("--ca-cert", metavar="FILE", help="Private CA of the query API, in PEM."),
+    click.option(
+        "--deadline", metavar="TIME", callback=seconds, help="Give up on the backend after this long.  [default: 1h]"
+    ),
 )
 
 
@@ -114,6 +117,8 @@ telemetry = together(
     click.option(
         "--where", multiple=True, metavar="KEY=VALUE", callback=pairs("="), help="Runs with this resource attribute."
     ),
-    wait("Ask again until the runs are whole, for this long.  [alone: 60s]"),
+    wait(
+        "Ask again until the runs are whole, for this long. With 0s, not even a fresh loss is waited for.  [alone: 60s]"
+    ),
     access,
 )

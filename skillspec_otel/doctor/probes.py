@@ -39,9 +39,9 @@ def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers
     probes["event"] = _spans(f"{prefix}-event", [row], now_ns)
     probes["events"] = _spans(f"{prefix}-events", [row] * keys.MAX_EVENTS, now_ns)
     probes["string"] = _spans(
-        f"{prefix}-string", [row | {"message": "x" * keys.MAX_STRING_BYTES}], now_ns, span_events=False
+        f"{prefix}-string", [row | {"message": "x" * keys.MAX_VALUE_BYTES}], now_ns, span_events=False
     )
-    probes["event-string"] = _spans(f"{prefix}-event-string", [row | {"message": "x" * keys.MAX_STRING_BYTES}], now_ns)
+    probes["event-string"] = _spans(f"{prefix}-event-string", [row | {"message": "x" * keys.MAX_VALUE_BYTES}], now_ns)
     probes["large"] = _spans(f"{prefix}-large", [row | {"text": "x" * 200_000}], now_ns, span_events=False)
     old = _spans(f"{prefix}-old", [row], now_ns - 8 * _DAY_NS, span_events=False)
     with closing(open_sender(settings)) as sender:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from skillspec_otel.backends.settings import Target
-from skillspec_otel.export.once import Exported
+from skillspec_otel.export.inputs import Exported
 from skillspec_otel.ingest.read import read_source
 from skillspec_otel.ingest.selection import Selection
 from skillspec_otel.ingest.source import Source
@@ -63,4 +63,4 @@ def _problems(sent: dict[_RunName, Seal], runs: Iterable[RecordedRun]) -> dict[_
 def _matches(run: RecordedRun, sent: Seal) -> bool:
     if run.seal is None or trust.status_of(run) == "incomplete" or not run.marks.includes(sent.marks):
         return False
-    return run.seal.streams == sent.streams and (run.seal.closed or not sent.closed)
+    return run.seal.streams == sent.streams and (run.seal.closed, run.seal.has_ended) >= (sent.closed, sent.has_ended)

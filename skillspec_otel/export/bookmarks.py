@@ -1,11 +1,11 @@
-"""What `--follow` has sent of each run. Without its bookmark a run is sent again, which is harmless."""
+"""What `--new` and `--follow` have sent of each run. Without its bookmark a run is sent again, which is harmless."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 
 import msgspec
@@ -15,12 +15,21 @@ from skillspec_otel.export.exporter import ExportOptions
 from skillspec_otel.export.file_states import RunFiles
 from skillspec_otel.export.sinks import Destination
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.seal import Seal
+from skillspec_otel.model.run import NEVER_NS
+from skillspec_otel.model.seal import Claim, Seal
+from skillspec_otel.runs.overwriting import check_is_no_runs_file
+from skillspec_otel.system.locks import locked
 from skillspec_otel.system.output import is_stream
+from skillspec_otel.system.time_limits import time_limit_s
 
 TRACE_SEPARATOR = "#"
 """A run is named by its path. One of several traces in a file is named by the path, this, and more."""
-_LOCK_LIMIT_S = 30
+_DATABASE_LIMIT_S = 30
+_TURN_LIMIT_S = 120.0
+_TABLES = """
+    CREATE TABLE IF NOT EXISTS sent_v1 (destination, run, sent, PRIMARY KEY (destination, run));
+    CREATE TABLE IF NOT EXISTS last_sent (destination PRIMARY KEY, claims);
+"""
 
 
 class Bookmark(msgspec.Struct):
@@ -30,28 +39,46 @@ class Bookmark(msgspec.Struct):
     seal: Seal
     files: RunFiles = msgspec.field(name="signature")
     late_scores: int = 0
+    seen_ns: int = NEVER_NS
+    """Since when the files are known to have been as they are."""
 
 
 class Bookmarks:
-    """Those of one destination, by the name of each run."""
+    """Those of one destination, by the name of each run. Several processes may share them."""
 
     def __init__(self, path: str | None, to: Destination, options: ExportOptions) -> None:
         # Another destination, tenant or masking has been sent nothing yet.
         where = os.path.abspath(to) if isinstance(to, str) else (to.target.url, to.target.headers)
         self._destination = sha256(repr((where, options.policy)).encode(errors="replace")).hexdigest()[:32]
         self.path = path or os.path.join(platformdirs.user_state_dir("skillspec-otel"), "follow.sqlite")
+        check_is_no_runs_file(self.path, "--state")
+        if isinstance(to, str) and os.path.realpath(to) == os.path.realpath(self.path):
+            raise InputError(self.path, "both --to and --state would write here", "Give each a file of its own")
+        self._lock_folder = os.path.join(f"{self.path}.locks", self._destination)
         with self._errors():
-            if isinstance(to, str) and is_stream(to):
-                self.path = ":memory:"
-            else:
-                os.makedirs(os.path.dirname(os.path.abspath(self.path)), mode=0o700, exist_ok=True)
-            self._database = sqlite3.connect(self.path, timeout=_LOCK_LIMIT_S)
-            self._database.execute(
-                "CREATE TABLE IF NOT EXISTS sent_v1 (destination, run, sent, PRIMARY KEY (destination, run))"
-            )
-            if isinstance(to, str) and not os.path.exists(to):
-                self._database.execute("DELETE FROM sent_v1 WHERE destination = ?", [self._destination])
-            self._database.commit()
+            os.makedirs(os.path.dirname(os.path.abspath(self.path)), mode=0o700, exist_ok=True)
+            self._database = sqlite3.connect(self.path, timeout=_DATABASE_LIMIT_S)
+            self._database.executescript(_TABLES)
+        if isinstance(to, str) and not is_stream(to):
+            with self.locked(), self._errors(), self._database:
+                if not os.path.exists(to):  # a new file has been sent nothing either
+                    for table in "sent_v1", "last_sent":
+                        self._database.execute(f"DELETE FROM {table} WHERE destination = ?", [self._destination])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only one to send to this destination, so that nothing goes twice and no bookmark moves back."""
+        with ExitStack() as stack:
+            with file_errors(self._lock_folder, "write"):
+                os.makedirs(self._lock_folder, exist_ok=True)
+                stack.enter_context(locked(self._lock_folder, time_limit_s(_TURN_LIMIT_S)))
+            yield
+
+    def last_sent(self) -> list[Claim]:
+        with self._errors():
+            query = "SELECT claims FROM last_sent WHERE destination = ?"
+            row = self._database.execute(query, [self._destination]).fetchone()
+            return msgspec.json.decode(row[0], type=list[Claim]) if row else []
 
     def get(self, name: str) -> Bookmark | None:
         with self._errors():
@@ -59,9 +86,12 @@ class Bookmarks:
             row = self._database.execute(query, [self._destination, os.fsencode(name)]).fetchone()
             return msgspec.json.decode(row[0], type=Bookmark) if row else None
 
-    def put(self, bookmarks: dict[str, Bookmark | None]) -> None:
+    def put(self, bookmarks: dict[str, Bookmark | None], last_sent: list[Claim]) -> None:
         """None forgets a run, or all the traces of a file."""
         with self._errors(), self._database:
+            if any(bookmarks.values()):
+                claims = msgspec.json.encode(last_sent)
+                self._database.execute("REPLACE INTO last_sent VALUES (?, ?)", [self._destination, claims])
             for name, bookmark in bookmarks.items():
                 row = [self._destination, os.fsencode(name)]
                 if bookmark:
@@ -82,5 +112,5 @@ class Bookmarks:
             with file_errors(self.path, "write"):
                 yield
         except (sqlite3.Error, msgspec.DecodeError) as error:
-            advice = "Free some space or, if it is damaged, delete it: the runs are then sent again, which is harmless"
-            raise InputError(self.path, f"the --follow state cannot be used ({error})", advice) from None
+            advice = "Free some space, or give --state a new file: the runs are then sent again, which is harmless"
+            raise InputError(self.path, f"the state of --new and --follow cannot be used ({error})", advice) from None

@@ -8,13 +8,14 @@ from itertools import chain
 
 from msgspec import Struct
 
+from skillspec_otel.export.seals import UnsentSeal
 from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.problems import Problem
-from skillspec_otel.model.records import LEDGER, RSI, Segment, fields_of
+from skillspec_otel.model.records import LEDGER, RSI, Segment, Stream, fields_of
 from skillspec_otel.model.results import RunResult
-from skillspec_otel.model.seal import FileEnds, Marks, Seal
+from skillspec_otel.model.seal import FileEnds, LastWrite, Marks, Seal
 from skillspec_otel.model.spans import Attributes, Span
-from skillspec_otel.model.times import time_of
+from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, has_certain_time, time_of
 from skillspec_otel.runs import trust
 from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import check_exportable
@@ -26,6 +27,8 @@ from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.masking import Policy, resource_to_send
 from skillspec_otel.wire.tree import SpanTree
 
+DEFAULT_IDLE_S = 300.0
+_FINAL_RESPONSE = "final_response_sent"
 _LAST_ROWS = 32  # a final response with more than this after it was not the end
 _RECORDS_SEARCHED_FOR_A_TIME = 64
 
@@ -36,6 +39,10 @@ class ExportOptions(Struct, frozen=True, kw_only=True):
     restamp: bool = False
     resource: Attributes = {}
     link: tuple[str, str] | None = None
+    idle_s: float = DEFAULT_IDLE_S
+    """A run that has lain still for this long has ended."""
+    final: bool = False
+    """The caller says that every run has ended."""
 
 
 class RunExporter:
@@ -53,19 +60,20 @@ class RunExporter:
             raise NotFoundError(location.path, "the run holds no records yet", "Export it once it has begun")
         self._unread: Iterator[tuple[Segment, FileEnds | None]] | None = chain([(first, ends)], segments)
 
-        self._policy = options.policy | Policy(receipt.content, receipt.mask) if receipt else options.policy
+        self._policy = policy_for(receipt, options.policy)
         self.encoder = Encoder(
             self.reader.run_id(first),
             self._policy,
             time_ns=_first_time(first) or self.reader.modified_ns(),
-            key=key or _key_from(receipt, self._policy),
+            key=key or key_from_receipt(receipt, self._policy),
             span_events=options.span_events,
         )
         self._resource = resource_to_send((receipt.resource if receipt else {}) | options.resource, self._policy)
-        self._restamp = options.restamp
+        self._options = options
         now_ns = time.time_ns() if options.restamp else None
         self.tree = SpanTree(self.encoder, self._resource, link=options.link, retime_to_ns=now_ns, root_id=root_id)
         self._marks_of_late_scores = Marks()
+        self._last_records: dict[Stream, bytes] = {}
         self.has_final_response = False
         counts = {stream: len(records) for stream, records in first.items() if records}
         self.is_too_young_for_a_key = not receipt and counts in ({}, {RSI: 1})
@@ -82,14 +90,49 @@ class RunExporter:
         for score in self.reader.late_scores():
             span, marks = late_span(encoder.run_id, score, self._policy, time_ns=encoder.time_ns, key=encoder.key)
             self._marks_of_late_scores |= marks
-            if self._restamp:
+            if self._options.restamp:
                 span.start_ns = span.end_ns = time.time_ns()
             spans.append(place(span, self.tree.trace_id, self.tree.root_id, self._resource))
         return spans
 
-    def seal(self, *, may_close: bool = True) -> Seal:
+    def has_ended(self, quiet_s: float) -> bool:
+        """Whether the run as read so far is all of it, given how long its files have lain still."""
+        receipt = self.reader.receipt
+        if receipt and receipt.is_of_import:  # a copy lies still whatever its original does
+            return receipt.seal is None or receipt.seal.has_ended
+        if self._options.final or quiet_s >= self._options.idle_s or (receipt and receipt.ended):
+            return True
+        return fields_of(LEDGER, self._last_records.get(LEDGER, b"{}")).get("event") == _FINAL_RESPONSE
+
+    def seal(self, written: LastWrite, *, closed: bool, has_ended: bool) -> Seal:
+        """A run that is half written is not closed, whatever the caller says."""
         marks = self.reader.marks() | self._marks_of_late_scores
-        return self.encoder.seal(self.reader.ends, marks, closed=may_close and not self.reader.problems)
+        seal = self.encoder.seal(self.reader.ends, marks, closed=closed and not self.reader.problems)
+        seal.unfinished, seal.replayable, seal.last_write = (
+            seal.closed and not has_ended,
+            self._is_replayable(),
+            written,
+        )
+        return seal
+
+    def time_of_end(self, written: LastWrite) -> int:
+        """When the run last grew, so that `--since` finds it: by its last records, or else by its files."""
+        if self._options.restamp:
+            return time.time_ns()
+        last = [fields_of(stream, record) for stream, record in self._last_records.items()]
+        times = [time_of(fields) or 0 for fields in last]
+        if not last or not all(map(has_certain_time, last)):
+            times.append(written.time_ms * 10**6)
+        return min(max(EARLIEST_NS, *times), LATEST_NS)
+
+    def unsent(self, seal: Seal, time_ns: int) -> UnsentSeal:
+        return UnsentSeal(self.encoder.run_id, self.encoder.key, seal, time_ns, self.tree.root_id, self._resource)
+
+    def _is_replayable(self) -> bool:
+        receipt, is_replayable = self.reader.receipt, self.encoder.masker.is_task_replayable
+        if is_replayable is None:  # then only an earlier trip can have masked the task
+            return bool(receipt and receipt.seal and receipt.seal.replayable)
+        return is_replayable and not (receipt and receipt.decided_by_harness)
 
     def still_holds(self, sent: Seal) -> bool:
         """Whether the files begin with just what was sealed. This uses the exporter up."""
@@ -107,6 +150,7 @@ class RunExporter:
             key=self.encoder.key,
             trace_id=self.tree.trace_id,
             records={stream: sealed.count for stream, sealed in seal.streams.items()},
+            unfinished=seal.unfinished,
             masked=sorted(seal.marks.masked),
             withheld=sorted(seal.marks.withheld),
             notes=["Export it again once it is whole."] if self.reader.problems else [],
@@ -120,7 +164,8 @@ class RunExporter:
             check_exportable(self.reader)
         segments, self._unread = self._unread or self.reader.segments(), None
         for segment, ends in segments:
-            self.has_final_response |= b'"final_response_sent"' in b"".join(segment.get(LEDGER, [])[-_LAST_ROWS:])
+            self.has_final_response |= _FINAL_RESPONSE.encode() in b"".join(segment.get(LEDGER, [])[-_LAST_ROWS:])
+            self._last_records |= {stream: records[-1] for stream, records in segment.items() if records}
             yield segment, ends
 
     def _skip_sent(self, segment: Segment, sent: Seal) -> Segment:
@@ -136,7 +181,12 @@ class RunExporter:
         return new
 
 
-def _key_from(receipt: Receipt | None, policy: Policy) -> str | None:
+def policy_for(receipt: Receipt | None, asked: Policy) -> Policy:
+    """A Recorder's files are unmasked, so what it masked must be masked again."""
+    return asked | Policy(receipt.content, receipt.mask) if receipt else asked
+
+
+def key_from_receipt(receipt: Receipt | None, policy: Policy) -> str | None:
     """A run's key is for its records as they were first sent, so masking them further makes another run."""
     if receipt is None:
         return None

@@ -6,7 +6,7 @@ import os
 import zlib
 from typing import NamedTuple
 
-from skillspec_otel.model.records import DECISION, LEDGER, RSI, Stream
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Stream
 from skillspec_otel.runs import names
 from skillspec_otel.runs.rsi_files import ByteRanges
 from skillspec_otel.system.files import read_parts
@@ -42,7 +42,7 @@ class RunFiles(NamedTuple):
 
     @property
     def has_records(self) -> bool:
-        return self.last_growth_ns > 0
+        return any(map(self.has, STREAMS))
 
     def has(self, stream: Stream) -> bool:
         return {DECISION: self.events, LEDGER: self.ledger, RSI: self.rsi}[stream] != _ABSENT

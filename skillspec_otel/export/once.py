@@ -1,176 +1,211 @@
-"""`export`: runs to a file or a backend. It keeps no state."""
+"""Plain `export`: every run to a file or a backend. It keeps no state, so it also mends whatever was lost before."""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from shutil import copyfileobj
+from typing import IO
 
 from msgspec import Struct
 
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings
 from skillspec_otel.export.exporter import ExportOptions, RunExporter
+from skillspec_otel.export.inputs import Exported, find_exportable, name_of_run, no_runs_found
+from skillspec_otel.export.seals import Sealed, SealQueue, UnsentSeal
 from skillspec_otel.export.sinks import Destination, LineSink, Outbox, Sink
+from skillspec_otel.export.unreadable import unreadable_seals
 from skillspec_otel.model.batches import in_batches
-from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, file_errors
+from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.results import Report, RunResult, failed_run
-from skillspec_otel.model.seal import Seal
+from skillspec_otel.model.seal import LastWrite, Seal
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted, first_few
-from skillspec_otel.runs.find import Location, find_inputs, last_written_ns, notes_on_links, passed_over, runs_at
-from skillspec_otel.runs.names import RUN_FILES
+from skillspec_otel.runs.find import Input, Location, last_write, runs_at
 from skillspec_otel.system.output import replacing
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch, new_name
 from skillspec_otel.system.workers import Workers
+from skillspec_otel.wire.neighbours import LastSent
 
 _RUNS_A_TASK = 50
 
 
-class Exported(Struct):
-    report: Report
-    seals: dict[tuple[str, str], Seal] = {}
-    """By run id and key: what `--verify` must find."""
-    outage: BackendError | None = None
+class _Run(Struct, array_like=True, gc=False):
+    number: int
+    """Its place in the report."""
+    location: Location
+    written: LastWrite
+    error: InputError | None = None
+    """Set if it is a file that could not even be split into runs."""
 
-    def add(self, other: Exported) -> None:
-        self.report.add(other.report)
-        self.seals |= other.seals
-        self.outage = self.outage or other.outage
+
+class _Task(Struct):
+    runs: list[_Run]
+    is_first: bool
+    is_last: bool
+    outage: BackendError | None = None
+    """Once the backend is down, the runs that are left are only named."""
+
+
+class _Done(Struct):
+    """What became of a task's runs, by their numbers."""
+
+    results: dict[int, RunResult] = {}
+    seals: dict[int, Seal] = {}
+    errors: list[SkillSpecOtelError] = []
+    failures: dict[int, BackendError] = {}
+    sealed: list[Sealed[int]] = []
+    """The seals at either end are still unsent, since their neighbours are in other tasks."""
+    outage: BackendError | None = None
 
 
 def export(
     paths: Sequence[str], to: Destination, options: ExportOptions, workers: Workers, since_ns: int | None = None
 ) -> Exported:
-    with Scratch() as scratch:
-        locations, report = _locate(paths, since_ns, to, scratch)
-        exported, tasks = Exported(report), in_batches(locations, _RUNS_A_TASK)
+    all_done = _Done()
+    with Scratch() as scratch, ExitStack() as stack:
+        inputs, report = find_exportable(paths, to, scratch)
+        runs = _in_order_of_last_write(inputs)
+        recent = [run for run in runs if since_ns is None or run.written.time_ms >= since_ns // 10**6]
+        if runs and not recent:
+            problem = f"none of its {counted(len(runs), 'run')} was written to in that time"
+            report.errors.append(NotFoundError(first_few(list(paths)), problem, "Widen --since"))
+        elif not runs and not report.errors:
+            report.errors.append(no_runs_found(paths))
+
+        sink: Sink
+        tasks = _tasks(recent, lambda: all_done.outage)
         if isinstance(to, str):
-            results = _to_file(tasks, to, options, workers, scratch)
+            file = stack.enter_context(replacing(to))
+            sink, results = LineSink(file), _to_file(tasks, file, options, workers, scratch)
         else:
-            results = _to_backend(tasks, to, options, workers)
-        for result in results:
-            exported.add(result)
-            workers.progress(f"Exported {counted(len(report.runs), 'run')}")
-    report.errors = list({str(error): error for error in report.errors}.values())
-    return exported
+            sink = _SenderOnDemand(to)
+            results = workers.map(partial(_export_to_backend, to, options), tasks)
+        outbox: Outbox[int] = Outbox(sink)
+        seals_between_tasks = SealQueue(outbox.add, LastSent())
+        for done in results:
+            outbox.outage = all_done.outage = outbox.outage or done.outage
+            for sealed in done.sealed:
+                seals_between_tasks.add(sealed)
+            all_done.results |= done.results
+            all_done.seals |= done.seals
+            all_done.errors += done.errors
+            all_done.failures |= done.failures
+            workers.progress(f"Exported {counted(len(all_done.results), 'run')}")
+        seals_between_tasks.finish()
+        outbox.flush()
+    all_done.failures = outbox.failures | all_done.failures
+    return _exported(all_done, report)
 
 
-def _locate(
-    paths: Sequence[str], since_ns: int | None, to: Destination, scratch: Scratch
-) -> tuple[list[Location], Report]:
-    """The runs to export, and a report of what could not be read or was passed over."""
-    found = find_inputs(paths, scratch)
-    report = Report(errors=[*found.errors], notes=notes_on_links(found))
-    locations, other_files = [], []
-    for each in found.inputs:
-        if each.kind == "other" and not each.was_named:
-            other_files.append(each.path)
-            continue
+def _in_order_of_last_write(inputs: list[Input]) -> list[_Run]:
+    """So a run's neighbours are those of about its time, which a search by time finds with it."""
+    runs: list[_Run] = []
+    for found in inputs:
         try:
-            locations += runs_at(each)
-        except InputError as error:
-            report.errors.append(error)
-    report.notes += passed_over(other_files, "file", "with no RSI trace and outside any run")
-    if isinstance(to, str):
-        _check_not_an_input(to, [each.path for each in found.inputs if each.kind == "rsi" or each.was_named])
-
-    recent = [each for each in locations if since_ns is None or last_written_ns(each) >= since_ns]
-    place = first_few(list(paths)) or "an empty list of paths"
-    if locations and not recent:
-        problem = f"none of its {counted(len(locations), 'run')} was written to in that time"
-        report.errors.append(NotFoundError(place, problem, "Widen --since"))
-    elif not locations and not report.errors:
-        advice = "Give a run directory (one with events/), a folder of them, or an RSI .jsonl file"
-        report.errors.append(NotFoundError(place, "no runs found", advice))
-    return recent, report
+            locations, error = runs_at(found), None
+        except InputError as failure:
+            locations, error = [Location(found.path)], failure
+        written = last_write(Location(found.path))
+        runs += [_Run(number, location, written, error) for number, location in enumerate(locations, len(runs))]
+    return sorted(runs, key=lambda run: run.written.time_ms)
 
 
-def _check_not_an_input(to: str, files: list[str]) -> None:
-    if os.path.isfile(to) and (os.path.basename(to) in RUN_FILES or any(os.path.samefile(to, file) for file in files)):
-        raise InputError(to, "writing spans here would destroy a run's own records", "Choose another file for --to")
+def _tasks(runs: list[_Run], outage: Callable[[], BackendError | None]) -> Iterator[_Task]:
+    for some in in_batches(runs, _RUNS_A_TASK):
+        yield _Task(some, is_first=some[0] is runs[0], is_last=some[-1] is runs[-1], outage=outage())
+
+
+def _exported(done: _Done, report: Report) -> Exported:
+    for number, failure in done.failures.items():
+        if number in done.seals:
+            done.results[number].fail(failure)
+            del done.seals[number]
+    errors = [*report.errors, *done.errors, *done.failures.values()]
+    report.errors = list({str(error): error for error in errors}.values())
+    report.runs = [done.results[number] for number in sorted(done.results)]
+    return Exported(report, {(done.results[n].run_id, done.results[n].key): seal for n, seal in done.seals.items()})
 
 
 def _to_file(
-    tasks: Iterator[list[Location]], path: str, options: ExportOptions, workers: Workers, scratch: Scratch
-) -> Iterator[Exported]:
+    tasks: Iterator[_Task], file: IO[bytes], options: ExportOptions, workers: Workers, scratch: Scratch
+) -> Iterator[_Done]:
     tasks, needs_pool = workers.worth_a_pool(tasks)
-    with replacing(path) as file:
-        if not needs_pool:
-            yield from (_export_some(task, LineSink(file), options) for task in tasks)
-            return
-        # Each task fills a file of its own, so that the output is the same however the work was divided.
-        for exported, part in workers.map(partial(_export_to_part, scratch.path, options), tasks):
-            with open(part, "rb") as lines:
-                copyfileobj(lines, file, 2**17)
-            os.unlink(part)
-            yield exported
+    if not needs_pool:
+        yield from (_export_task(task, LineSink(file), options) for task in tasks)
+        return
+    # Each task fills a file of its own, so that the output is the same however the work was divided.
+    for done, part in workers.map(partial(_export_to_part, scratch.path, options), tasks):
+        with open(part, "rb") as lines:
+            copyfileobj(lines, file, 2**17)
+        os.unlink(part)
+        yield done
 
 
-def _export_to_part(folder: str, options: ExportOptions, locations: list[Location]) -> tuple[Exported, str]:
+def _export_to_part(folder: str, options: ExportOptions, task: _Task) -> tuple[_Done, str]:
     part = os.path.join(folder, new_name())
     with file_errors(TEMPORARY_FOLDER, "write"), open(part, "xb") as file:
-        return _export_some(locations, LineSink(file), options), part
+        return _export_task(task, LineSink(file), options), part
 
 
-def _to_backend(
-    tasks: Iterator[list[Location]], settings: SendSettings, options: ExportOptions, workers: Workers
-) -> Iterator[Exported]:
-    outage = None
-
-    def tasks_with_outage() -> Iterator[tuple[list[Location], BackendError | None]]:
-        """Once the backend is down, the runs that are left are only named."""
-        for task in tasks:
-            yield task, outage
-
-    for exported in workers.map(partial(_export_to_backend, settings, options), tasks_with_outage()):
-        outage = outage or exported.outage
-        yield exported
-
-
-def _export_to_backend(
-    settings: SendSettings, options: ExportOptions, task: tuple[list[Location], BackendError | None]
-) -> Exported:
-    locations, outage = task
-    if outage:
-        return Exported(Report(runs=[_failed(location, outage) for location in locations]))
+def _export_to_backend(settings: SendSettings, options: ExportOptions, task: _Task) -> _Done:
+    if task.outage:
+        return _Done({run.number: _failed(run.location, task.outage) for run in task.runs})
     with closing(open_sender(settings)) as sender:
-        return _export_some(locations, sender, options)
+        return _export_task(task, sender, options)
 
 
-def _export_some(locations: list[Location], sink: Sink, options: ExportOptions) -> Exported:
+class _SenderOnDemand:
+    """It connects only when it has something to send, which is after the workers have forked."""
+
+    def __init__(self, settings: SendSettings) -> None:
+        self._settings = settings
+
+    def send(self, spans: list[Span]) -> None:
+        with closing(open_sender(self._settings)) as sender:
+            sender.send(spans)
+
+
+def _export_task(task: _Task, sink: Sink, options: ExportOptions) -> _Done:
+    done = _Done()
     outbox: Outbox[int] = Outbox(sink)
-    report, seals = Report(), {}
-    for number, location in enumerate(locations):
+    queue = SealQueue(outbox.add, LastSent() if task.is_first else None)
+    for run in task.runs:
+        unsent: list[UnsentSeal] = []
         try:
-            result, seals[number] = _export_run(location, options, partial(outbox.add, number))
+            done.results[run.number], seal = _export_run(run, options, partial(outbox.add, run.number))
+            done.seals[run.number], unsent = seal.seal, [seal]
         except (InputError, NotFoundError) as error:
-            result = _failed(location, error)
-            report.errors.append(error)
-        report.runs.append(result)
+            done.errors.append(error)
+            if not run.error:
+                done.results[run.number] = _failed(run.location, error)
+            if isinstance(error, InputError):
+                unsent = unreadable_seals(run.location, error, options)
+        for seal in unsent:
+            done.sealed.append(Sealed(run.number, seal.claim, seal))
+            queue.add(done.sealed[-1])
+    if task.is_last:
+        queue.finish()
     outbox.flush()
-    for number, failure in outbox.failures.items():
-        report.runs[number].fail(failure)
-        report.errors.append(failure)
-        seals.pop(number, None)
-    by_name = {(report.runs[number].run_id, report.runs[number].key): seal for number, seal in seals.items()}
-    return Exported(report, by_name, outbox.outage)
+    done.failures, done.outage = outbox.failures, outbox.outage
+    return done
 
 
-def _export_run(
-    location: Location, options: ExportOptions, send: Callable[[list[Span]], None]
-) -> tuple[RunResult, Seal]:
-    exporter = RunExporter(location, options)
+def _export_run(run: _Run, options: ExportOptions, send: Callable[[list[Span]], None]) -> tuple[RunResult, UnsentSeal]:
+    if run.error:
+        raise run.error
+    exporter = RunExporter(run.location, options)
     for spans in exporter.record_spans():
         send(spans)
-    late = exporter.late_spans()
-    seal = exporter.seal()
-    send([*late, exporter.tree.seal(seal)])
-    return exporter.result(seal), seal
+    send(exporter.late_spans())
+    quiet_s = time.time() - run.written.time_ms / 1000
+    seal = exporter.seal(run.written, closed=True, has_ended=exporter.has_ended(quiet_s))
+    return exporter.result(seal), exporter.unsent(seal, exporter.time_of_end(run.written))
 
 
-def _failed(location: Location, error: InputError | NotFoundError | BackendError) -> RunResult:
-    name = location.trace_id or os.path.basename(os.path.abspath(location.path))
-    return failed_run(name, error, path=location.path)
+def _failed(location: Location, error: SkillSpecOtelError) -> RunResult:
+    return failed_run(name_of_run(location), error, path=location.path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import IO, Generic, Protocol, TypeVar
@@ -88,6 +89,7 @@ class AppendingSink:
         self._path = path
 
     def send(self, spans: list[Span]) -> None:
+        os.makedirs(os.path.dirname(os.path.abspath(self._path)), exist_ok=True)
         with open(self._path, "ab+") as file:
             size = file.tell()
             if size and read_at(file, size - 1, 1) != b"\n":
@@ -98,13 +100,14 @@ class AppendingSink:
                 else:
                     file.write(b"\n")
             LineSink(file).send(spans)
+            os.fsync(file.fileno())  # before any bookmark says that they were delivered
 
 
 @contextmanager
-def open_growing(to: Destination, patience_s: float = PATIENCE_S) -> Iterator[Sink]:
+def open_growing(to: Destination, *, is_patient: bool = True) -> Iterator[Sink]:
     """A destination that keeps what it already holds. A failure to write leaves the block as an InputError."""
     if not isinstance(to, str):
-        with closing(open_sender(to, patience_s)) as sender:
+        with closing(open_sender(to, PATIENCE_S if is_patient else 0)) as sender:
             yield sender
     elif is_stream(to):
         with replacing(to) as stream:

@@ -12,8 +12,9 @@ from contextlib import suppress
 
 import watchfiles
 
+from skillspec_otel.export.stateful import watched_path
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.records import DECISION, RSI
+from skillspec_otel.model.records import DECISION
 from skillspec_otel.runs.files import list_folder
 from skillspec_otel.runs.find import NEVER_SEARCHED, Found, found_file, run_in, walk
 from skillspec_otel.runs.names import FILES, RUN_FILES, is_runs_own
@@ -51,7 +52,7 @@ def changed_paths(
             if str(error) not in told and os.path.lexists(error.place):
                 told.add(str(error))
                 tell(error)
-        return {_watched_path(each.path) for each in found.inputs if each.kind != "other"}
+        return {watched_path(each.path) for each in found.inputs if each.kind != "other"}
 
     while not stop.is_set():
         present, rescan_at = _identities(folders), 0.0
@@ -103,12 +104,6 @@ def _walk_all(folders: Iterable[str]) -> Found:
     for folder in folders:
         found.add(walk(folder))
     return found
-
-
-def _watched_path(path: str) -> str:
-    """A folder's own `rsi.jsonl` is watched as that folder, since more of a run's files may join it."""
-    folder, name = os.path.split(path)
-    return folder if name == FILES[RSI] else path
 
 
 def _is_searched(path: str, folders: Iterable[str]) -> bool:

@@ -66,6 +66,11 @@ def document_starts(text: bytes) -> Iterator[int]:
             yield at
 
 
+def hole_in(place: str) -> InputError:
+    problem = "NUL bytes stand where spans should be, as a power cut leaves them"
+    return InputError(place, problem, "Export its runs again, and move this file away")
+
+
 def cut(name: str, path: str) -> Iterator[Chunk]:
     """Raises InputError or OSError, after the chunks that come before the fault."""
     framing = framing_of(path)
@@ -115,6 +120,10 @@ def _end_of_messages(name: str, file: IO[bytes], start: int, size: int, framing:
     end, unpacked_bytes = start, 0
     while end < size and unpacked_bytes < CHUNK_BYTES // 2:
         head = read_at(file, end, _LONGEST_FIELD_HEADER_BYTES)
+        if not head.strip(b"\0"):
+            if end > start:
+                break
+            raise hole_in(f"{name}, byte {end:,}")
         is_frame = framing == "frames"
         length = FRAME_HEADER_BYTES + int.from_bytes(head[:FRAME_HEADER_BYTES]) if is_frame else _field_length(head)
         if length > MAX_VALUE_BYTES:
@@ -123,6 +132,16 @@ def _end_of_messages(name: str, file: IO[bytes], start: int, size: int, framing:
         is_packed = head[FRAME_HEADER_BYTES:].startswith(ZSTD_MAGIC)
         unpacked_bytes += length * _USUAL_PACKING if is_packed else length
     return min(end, size)
+
+
+def end_of_whole_fields(message: bytes) -> int:
+    """How much can be read of a protobuf message that is cut short."""
+    end = 0
+    while (length := _field_length(message[end : end + _LONGEST_FIELD_HEADER_BYTES])) > 1 and end + length <= len(
+        message
+    ):
+        end += length
+    return end
 
 
 def _field_length(head: bytes) -> int:

@@ -36,7 +36,7 @@ _decode_row = json.Decoder(_Row, strict=False).decode
 
 
 def read(document: bytes, wanted: SpanFilter) -> Batch:
-    return read_rows(document, wanted, _span)
+    return read_rows(document, wanted, _span, is_backends_reply=True)
 
 
 def read_result(document: bytes, wanted: SpanFilter) -> Batch:

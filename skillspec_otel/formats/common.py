@@ -49,10 +49,12 @@ def rows_of(document: bytes) -> Iterator[bytes]:
         yield document
 
 
-def read_rows(document: bytes, wanted: SpanFilter, convert: Callable[[bytes], Span]) -> Batch:
+def read_rows(
+    document: bytes, wanted: SpanFilter, convert: Callable[[bytes], Span], *, is_backends_reply: bool
+) -> Batch:
     """Read a dialect in which each JSON object is one span."""
     rows = list(rows_of(document))
-    return Batch([convert(row) for row in rows if wanted(row)], seen=len(rows))
+    return Batch([convert(row) for row in rows if wanted(row)], seen=len(rows), is_backends_reply=is_backends_reply)
 
 
 def by_resource(spans: list[Span]) -> Iterator[tuple[Attributes, Iterator[Span]]]:

@@ -35,7 +35,7 @@ _decode = json.Decoder(_Span).decode
 
 
 def read(document: bytes, wanted: SpanFilter) -> Batch:
-    return read_rows(document, wanted, _span)
+    return read_rows(document, wanted, _span, is_backends_reply=False)
 
 
 def _span(text: bytes) -> Span:

@@ -56,7 +56,7 @@ _decode_span = json.Decoder(_Span, strict=False).decode
 
 
 def read(document: bytes, wanted: SpanFilter) -> Batch:
-    batch = Batch()
+    batch = Batch(is_backends_reply=True)
     decoded = _decode_document(document)
     for envelope in decoded if isinstance(decoded, list) else [decoded]:
         for trace in envelope.data or [envelope]:

@@ -93,6 +93,7 @@ def read(document: bytes, wanted: SpanFilter) -> Batch:
     decoded = _decode_document(document)
     for envelope in decoded if isinstance(decoded, list) else [decoded]:
         body = envelope.result or envelope.trace or envelope
+        batch.is_backends_reply |= body is not envelope or body.batches is not None
         for group in body.resource_spans or body.batches or ():
             scopes = group.scope_spans or group.instrumentation_library_spans or ()
             texts = [text for scope in scopes for text in scope.spans or ()]

@@ -23,7 +23,9 @@ def read(message: bytes, wanted: SpanFilter) -> Batch:
             all_spans = (span for group in groups for scope in group.scope_spans for span in scope.spans)
             # Protobuf parses one message as another without complaint, so only a real id shows that these are spans.
             if any(len(span.trace_id) == _TRACE_ID_BYTES for span in all_spans):
-                return _read_groups(groups, wanted if wanted(message) else None)
+                batch = _read_groups(groups, wanted if wanted(message) else None)
+                batch.is_backends_reply = unwrap is _tempo_v2_trace
+                return batch
     _check_other_signal(message)
     return Batch()
 

@@ -11,17 +11,25 @@ from typing import NamedTuple
 
 import msgspec
 
-from skillspec_otel.formats.chunks import FRAME_HEADER_BYTES, ZSTD_MAGIC, Chunk, document_starts
+from skillspec_otel.formats.chunks import (
+    FRAME_HEADER_BYTES,
+    ZSTD_MAGIC,
+    Chunk,
+    document_starts,
+    end_of_whole_fields,
+    hole_in,
+)
 from skillspec_otel.formats.common import SpanFilter
 from skillspec_otel.formats.dialects import NotSpansError, has_marker, read_document
 from skillspec_otel.formats.large_json import MAX_VALUE_BYTES
 from skillspec_otel.formats.packing import unpack
-from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.errors import CutShortError, InputError, file_errors
 from skillspec_otel.model.records import BOM
 from skillspec_otel.model.spans import Batch
 
 _SPACE = b" \t\r\n\0"  # Zipkin's replies can end in NUL bytes
 _MOST_ERRORS_A_CHUNK = 5
+_HOLE = b"\0" * 16  # what a power cut leaves in the place of data that had not reached the disk
 _ERRORS_OF_BAD_TEXT = (ValueError, OverflowError, RecursionError)
 # A line that starts at the margin, or the one after a bracket that closes a pretty-printed document.
 _POSSIBLE_DOCUMENT_START = re.compile(rb"\n(?=[^\s}\]])|\n[}\]]\r?\n")
@@ -55,6 +63,13 @@ def read_chunk(chunk: Chunk, wanted: SpanFilter) -> Batch:
     return reader.batch
 
 
+def cut_short(place: str) -> CutShortError:
+    advice = "Fetch or export the file again; if it is still being written, add --wait"
+    return CutShortError(
+        place, "it is cut short or damaged, so runs may be missing. What is whole of it was read", advice
+    )
+
+
 class _ChunkReader:
     def __init__(self, chunk: Chunk, wanted: SpanFilter) -> None:
         self.batch = Batch()
@@ -70,6 +85,8 @@ class _ChunkReader:
 
     def _read_documents(self, text: bytes) -> None:
         failures: list[_Failure] = []
+        if (hole_at := text.find(_HOLE)) >= 0:
+            text = re.sub(_HOLE + b"+", lambda hole: b"\n" + b" " * (len(hole[0]) - 2) + b"\n", text)
         for offset, document in _documents(text, document_starts(text)):
             try:
                 self.batch.add(read_document(document, self._wanted))
@@ -77,6 +94,8 @@ class _ChunkReader:
                 failures += self._salvage(_Failure(offset, document, error))
         if failures:
             self._report(text, failures)
+        if hole_at >= 0 and not (self.batch.is_backends_reply or self.batch.is_not_spans):
+            self.batch.errors.append(hole_in(self._place(hole_at)))
 
     def _salvage(self, failure: _Failure) -> list[_Failure]:
         """A broken line, or a stray one, runs into its neighbours. Read those, and return what is really broken."""
@@ -104,14 +123,18 @@ class _ChunkReader:
         is_last_line = self._chunk.is_last and text.endswith(last.document) and b"\n" not in last.document
         if is_last_line and is_among_spans and last.looks_cut:
             failures = failures[:-1]
-            batch.unfinished = last.document
-            batch.notes.append(f"{self._place(last.offset)} is cut short, or still being written, and was left out.")
+            self._report_cut(self._place(last.offset), last.document)
         # A console exporter shares its file with whatever else the program prints.
         strays = {each.offset for each in failures if each.is_other_text and not self._wanted(each.document)}
         if strays and batch.seen:
             batch.notes.append(f"Passed over text that is not spans, from {self._place(min(strays))}.")
         broken = [failure for failure in failures if failure.offset not in strays]
         batch.errors += map(self._explain, broken[:_MOST_ERRORS_A_CHUNK])
+        batch.unreadable += [failure.document for failure in broken]
+
+    def _report_cut(self, place: str, rest: bytes) -> None:
+        self.batch.errors.append(cut_short(place))
+        self.batch.unreadable.append(rest)
 
     def _explain(self, failure: _Failure) -> InputError:
         error = failure.error
@@ -137,34 +160,53 @@ class _ChunkReader:
         return f"{chunk.name}, line {line}"
 
     def _read_messages(self, text: bytes) -> None:
-        chunk, batch, start = self._chunk, self.batch, 0
-        while start < len(text) and len(batch.errors) < _MOST_ERRORS_A_CHUNK:
-            if chunk.framing == "frames":
-                body = start + FRAME_HEADER_BYTES
-                end = body + int.from_bytes(text[start:body])
+        if self._chunk.framing == "protobuf":
+            self._read_or_report(0, text)
+            return
+        start = 0
+        while start < len(text) and len(self.batch.errors) < _MOST_ERRORS_A_CHUNK:
+            body = start + FRAME_HEADER_BYTES
+            end = body + int.from_bytes(text[start:body])
+            if end > len(text):
+                place = self._byte_place(start)
+                self._report_cut(place, _unpacked_message(place, text[body:]))
             else:
-                body, end = start, len(text)
-            place = f"{chunk.name}, byte {chunk.offset + start:,}"
-            if end > len(text) and chunk.offset + start > 0:
-                batch.unfinished = text[body:]
-                batch.notes.append(f"The message at {place} is cut short, or still being written, and was left out.")
-                return
-            try:
-                batch.add(self._read_message(place, text[body:end]))
-            except (ValueError, RecursionError):
-                batch.errors.append(InputError(place, "the message is cut, or is not OTLP", "Fetch or export it again"))
+                self._read_or_report(start, text[body:end])
             start = end
 
-    def _read_message(self, place: str, message: bytes) -> Batch:
-        if message.startswith(ZSTD_MAGIC):
-            plain = BytesIO()
-            unpack(place, BytesIO(message), plain, MAX_VALUE_BYTES)
-            message = plain.getvalue()
+    def _read_or_report(self, offset: int, packed: bytes) -> None:
+        place = self._byte_place(offset)
+        message = _unpacked_message(place, packed)
+        try:
+            self.batch.add(self._read_message(message))
+        except (ValueError, RecursionError):
+            self.batch.errors.append(
+                InputError(place, "the message is cut, or is not OTLP", "Fetch or export it again")
+            )
+            end = 0 if message.startswith(b"{") else end_of_whole_fields(message)
+            try:
+                self.batch.add(self._read_message(message[:end]))
+            except (ValueError, RecursionError):
+                end = 0
+            self.batch.unreadable.append(message[end:])
+
+    def _read_message(self, message: bytes) -> Batch:
         if message.startswith(b"{"):
             return read_document(message, self._wanted)
         from skillspec_otel.formats import otlp_protobuf  # the protobuf library is slow to import
 
         return otlp_protobuf.read(message, self._wanted)
+
+    def _byte_place(self, offset: int) -> str:
+        return f"{self._chunk.name}, byte {self._chunk.offset + offset:,}"
+
+
+def _unpacked_message(place: str, message: bytes) -> bytes:
+    if not message.startswith(ZSTD_MAGIC):
+        return message
+    plain = BytesIO()
+    unpack(place, BytesIO(message), plain, MAX_VALUE_BYTES)
+    return plain.getvalue()
 
 
 def _documents(text: bytes, starts: Iterator[int]) -> Iterator[tuple[int, bytes]]:

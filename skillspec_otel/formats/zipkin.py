@@ -36,7 +36,7 @@ _decode_named = json.Decoder(dict[str, Attributes]).decode
 
 
 def read(document: bytes, wanted: SpanFilter) -> Batch:
-    return read_rows(document, wanted, _span)
+    return read_rows(document, wanted, _span, is_backends_reply=True)
 
 
 def _span(text: bytes) -> Span:

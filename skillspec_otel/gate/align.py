@@ -18,19 +18,21 @@ from skillspec_otel.gate.verdict import Gate, Judgement, Reason
 from skillspec_otel.ingest.load import RunLoader
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
-from skillspec_otel.model.problems import kinds_of, words_of
+from skillspec_otel.model.problems import how_to_mend, kinds_of, words_of
 from skillspec_otel.model.records import DECISION, LEDGER, fields_of
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.seal import in_plain_words
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import format_time, time_of
 from skillspec_otel.runs import names, trust
+from skillspec_otel.runs.overwriting import check_is_no_runs_file
 from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.stopping import result_of
 from skillspec_otel.system.workers import Workers
 
 _RUNS_IN_FLIGHT_A_PROCESS = 8
+_EXPORT_AS_FINAL = "To mend this, export it again with --final once its agent has ended."
 
 
 class _Case(NamedTuple):
@@ -70,9 +72,13 @@ def align(
                     gate.errors.append(error)
                     judgement.verdict, judgement.reason, judgement.detail = None, "aligner_error", error.problem
                 else:
-                    judgement = _judged(judgement, alignment, case.spec)
+                    judgement = _judged(judgement, alignment, case.spec, has_ended=not trust.is_unfinished(case.run))
                     if kept_reports and judgement.reason is None:
-                        kept_reports.add(judgement.run_id, alignment)
+                        try:
+                            kept_reports.add(judgement.run_id, alignment)
+                        except InputError as error:
+                            gate.errors.append(error)
+                            kept_reports = None
             gate.judgements.append(judgement)
             on_judged(case.run, judgement)
             workers.progress(f"Aligned {counted(len(gate.judgements), 'run')}")
@@ -134,6 +140,7 @@ def _unproven(run: RecordedRun) -> Judgement:
         verdict="unproven",
         problems=words_of(run.problems),
         problem_kinds=kinds_of(run.problems),
+        how_to_mend=how_to_mend(run.problems),
         key=run.key,
         skill_id=str(skill_id) if skill_id else None,
         route=str(route) if route else None,
@@ -156,7 +163,7 @@ def _obstacle(run: RecordedRun) -> tuple[Reason, str] | None:
     return None
 
 
-def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile) -> Judgement:
+def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile, *, has_ended: bool) -> Judgement:
     report = alignment.report
     if judgement.reason == "spec_changed":
         differences = aligner_report.differences(report, spec.path)
@@ -165,12 +172,23 @@ def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile) -> Judge
         return replace(
             judgement, spec=spec.name, detail=detail, differences=differences, decides_differently=bool(differences)
         )
+    findings = aligner_report.findings(report, has_ended=has_ended)
+    if not has_ended:
+        detail = "it was sent before it had ended, and the start of a ledger can get another verdict than the whole"
+        return replace(
+            judgement,
+            spec=spec.name,
+            reason="unfinished",
+            detail=detail,
+            findings=findings,
+            how_to_mend=[_EXPORT_AS_FINAL],
+        )
     is_unproven = report["status"] == "unproven"
     return replace(
         judgement,
         spec=spec.name,
         verdict=report["status"],
-        findings=aligner_report.findings(report),
+        findings=findings,
         missing_proof=aligner_report.missing_proof(alignment.files[names.PROOF_DIGEST]) if is_unproven else [],
     )
 
@@ -187,6 +205,7 @@ class _KeptReports:
         self._uses[name.casefold()] += 1  # many file systems take `Run` and `run` for one name
         number = self._uses[name.casefold()]
         folder = Path(self._folder, name if number == 1 else f"{name}~{number}")
+        check_is_no_runs_file(os.path.join(folder, names.ALIGNMENT), "--reports")
         with file_errors(folder, "write"):
             os.makedirs(folder, exist_ok=True)
             for file, content in alignment.files.items():

@@ -18,10 +18,12 @@ _DECISION_CHECKS = {
     "elicitations": ("elicitations", "elicitation_requested"),
     "after_success": ("closures", "after_success_scheduled"),
 }
+# The aligner calls these rows violated for as long as their evidence is absent, and satisfied once it comes.
+_EVIDENCE_THAT_MAY_COME_LATER = ("successful CLI readiness evidence", "tracked background process lease")
 
 
-def findings(report: Fields) -> list[Finding]:
-    """The bad news in a report, much of which its status ignores."""
+def findings(report: Fields, *, has_ended: bool) -> list[Finding]:
+    """The bad news in a report, much of which its status ignores. Before the end, only what no later row can undo."""
     summary, completion = report["summary"], report["summary"]["completion"]
     found = [
         Finding("failed_check", f"{check['id']}: {_change(check)}")
@@ -29,16 +31,20 @@ def findings(report: Fields) -> list[Finding]:
         if check["status"] == "fail"
     ]
     for row in report.get("proof_rows", ()):
-        if row["status"] == "violated":
+        if row["status"] == "violated" and (has_ended or not _can_yet_be_met(row)):
             found.append(Finding("violation", f"{row['obligation']}: {row['observed_evidence']}"))
     if completion["forbidden_actions"][:1].isdigit():
         found.append(Finding("violation", completion["forbidden_actions"]))
     for gap in summary.get("phase_requirement_gaps", ()):
-        if gap["status"] == "failed":
+        if gap["status"] == "failed" and has_ended:  # a second attempt may succeed
             found.append(Finding("failed_requirement", f"{gap['requirement']} failed in phase {gap['phase']}"))
     if completion["phase_order"].startswith("fail"):
         found.append(Finding("phase_order", completion["phase_order"].removeprefix("fail; ")))
     return found
+
+
+def _can_yet_be_met(row: Fields) -> bool:
+    return any(evidence in str(row.get("expected_evidence")) for evidence in _EVIDENCE_THAT_MAY_COME_LATER)
 
 
 def missing_proof(proof_digest: bytes) -> list[MissingProof]:

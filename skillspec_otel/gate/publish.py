@@ -17,6 +17,7 @@ from skillspec_otel.model.scores import PUBLISHED, VERDICT_METRIC, is_verdict, l
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.model.times import EARLIEST_NS, format_time, time_of
 from skillspec_otel.wire import keys
+from skillspec_otel.wire.escaping import escaped
 from skillspec_otel.wire.identity import keys_over_time, span_id_of
 from skillspec_otel.wire.masking import Masker, Policy
 from skillspec_otel.wire.values import clip
@@ -50,7 +51,7 @@ def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes) -
         keys.FINDINGS: len(judgement.findings),
         keys.SKILL_ID: judgement.skill_id and clip(judgement.skill_id),
     }
-    span.attributes |= {name: value for name, value in searchable.items() if value is not None}
+    span.attributes |= escaped({name: value for name, value in searchable.items() if value is not None})
     if judgement.is_bad:
         span.error = "fail" if judgement.verdict == "fail" else "findings"
     return span

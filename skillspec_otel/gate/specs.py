@@ -11,12 +11,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
+from skillspec_otel.runs.overwriting import SPEC_SUFFIXES
 from skillspec_otel.runs.spec import fingerprint_of, read_skill_spec
 from skillspec_otel.system.names import is_file_name
 from skillspec_otel.system.processes import run_program
 from skillspec_otel.system.scratch import Scratch
 
-_SPEC_NAMES = ("*.spec.yml", "*.spec.yaml")
 _MOST_COMMITS = 500
 
 
@@ -58,7 +58,7 @@ class Specs:
         if not os.path.isdir(path):
             yield path
             return
-        if not (files := sorted(str(file) for name in _SPEC_NAMES for file in Path(path).rglob(name))):
+        if not (files := spec_files_at(path)):
             raise InputError(path, "it holds no skill.spec.yml", "Give --spec a spec, or a folder of them")
         for file in files:
             try:
@@ -85,6 +85,12 @@ class Specs:
                     for other in _beside(name, read_skill_spec(os.path.join(folder, name)).files):
                         _check_out(root, commit, other, folder)
                     yield SpecFile(os.path.join(folder, name), f"{spec.name}@{commit[:12]}")
+
+
+def spec_files_at(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    return sorted(str(file) for suffix in SPEC_SUFFIXES for file in Path(path).rglob(f"*{suffix}"))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ Verdict = Literal["pass", "fail", "unproven"]
 Reason = Literal[
     "incomplete",
     "open",
+    "unfinished",
     "changed_since_import",
     "masked",
     "no_decision",
@@ -47,6 +48,7 @@ class Judgement(Struct, kw_only=True):
     problems: list[str] = []
     """Why the run is not whole, if it is not."""
     problem_kinds: list[ProblemKind] = []
+    how_to_mend: list[str] = []
     findings: list[Finding] = []
     missing_proof: list[MissingProof] = []
     key: str = ""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from skillspec_otel.ingest import late_scores
 from skillspec_otel.ingest.draft import Draft
 from skillspec_otel.ingest.index import SpansOfRun
@@ -35,15 +37,22 @@ def assemble(spans: SpansOfRun, earlier: EarlierImports = _nothing_earlier) -> l
     unsealed_keys = {run.key for run in unsealed}
     before_by_key = {key: run for key, run in earlier(spans.run_id).items() if key not in unsealed_keys}
     drafts, late = _drafts(spans, before_by_key)
+    _add_what_others_say(drafts, spans)
     sealed = _finish(drafts)
 
     is_only_run = sum(run.run_id == spans.run_id for run in [*sealed, *unsealed]) == 1
     runs = []
     for run in *sealed, *unsealed:
         _add_late_scores(run, late, earlier(run.run_id), is_only_run=is_only_run)
+        if run.key and "" in before_by_key:  # that receipt stood for a run whose key was not known
+            run.former_keys.append("")
         if run.key in unsealed_keys or drafts[run.key].has_new_spans:
             runs.append(run)
-        elif run.former_keys or any(span.key in ("", run.key) for span in late):
+        elif drafts[run.key].is_named_in_cut_input or not drafts[run.key].new_claims.isdisjoint(run.unmet_claims):
+            if not run.unmet_claims:
+                _origin(run).add(origin_from_records(replace(run, records={})))  # it may be of any time
+            runs.append(run)
+        elif any(run.former_keys) or any(span.key in ("", run.key) for span in late):
             _origin(run).add(origin_from_records(run))  # no span of its own says when it ran, or of which skill
             runs.append(run)
     # The first gets the plain folder name, so the order must not depend on that of the spans.
@@ -66,16 +75,28 @@ def _drafts(spans: SpansOfRun, earlier: dict[str, RecordedRun]) -> tuple[dict[st
                 drafts[span.key] = Draft(spans.run_id, span.key)
             drafts[span.key].add(span)
 
-    known = dict(drafts)
+    known = {key: draft for key, draft in drafts.items() if key}
     for span in _without_intact_copy(damaged, spans):
         if span.key in known:
             known[span.key].add(span)
-        elif known:  # a key that only damaged spans bear may be another's, itself damaged
+        elif known and not (span.damage and span.damage.is_replaceable):  # its key may be another's, damaged
             for draft in known.values():
                 draft.add(DecodedSpan(span.run_id, span.key, span.origin, "", span.checksum, span.extent, span.damage))
         else:
             drafts.setdefault(span.key, Draft(spans.run_id, span.key)).add(span)
     return drafts, late
+
+
+def _add_what_others_say(drafts: dict[str, Draft], spans: SpansOfRun) -> None:
+    """Other runs' seals, and input that is cut short, can name a run of which nothing has arrived."""
+    for claim in spans.claims:
+        drafts.setdefault(claim.key, Draft(spans.run_id, claim.key)).new_claims.add(claim)
+    if spans.is_named_in_cut_input:
+        drafts.setdefault("", Draft(spans.run_id, "")).is_named_in_cut_input = True
+    if "" in drafts and len(drafts) > 1:
+        keyless = drafts.pop("")
+        for draft in drafts.values():
+            draft.take_over(keyless)
 
 
 def _without_intact_copy(damaged: list[DecodedSpan], spans: SpansOfRun) -> list[DecodedSpan]:
@@ -111,7 +132,7 @@ def _fit_together(later: RecordedRun, former: RecordedRun, joined: RecordedRun) 
     """If joining them makes a new kind of problem, they are two runs that only begin alike."""
     new_kinds = set(kinds_of(joined.problems)) - set(kinds_of(later.problems + former.problems))
     if "no_seal" in kinds_of(later.problems):  # then the former's seal stands in, and is of course too short
-        new_kinds -= {"later_seal_missing", "beyond_seal"}
+        new_kinds -= {"later_seal_missing", "beyond_seal", "later_export_lost"}
     return not new_kinds
 
 
@@ -119,7 +140,8 @@ def _add_late_scores(
     run: RecordedRun, late: list[DecodedSpan], earlier: dict[str, RecordedRun], *, is_only_run: bool
 ) -> None:
     run_keys = [run.key, *run.former_keys]
-    kept = [score for key in run_keys if key in earlier for score in earlier[key].late]
+    unchanged = [earlier[key] for key in run_keys if key in earlier and not trust.is_changed(earlier[key])]
+    kept = [score for before in unchanged for score in before.late]
     if not late and not kept:
         return
     own = late_scores.spans_for(run.run_id, run_keys, late, is_only_run=is_only_run)

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
 from itertools import islice
 
-from skillspec_otel.ingest.record_table import RecordTable, gaps_in, ranges_of
+from msgspec.structs import replace
+
+from skillspec_otel.ingest.checked_stream import CheckedStream
+from skillspec_otel.ingest.record_table import RecordTable, ranges_of
 from skillspec_otel.model.batches import in_batches
-from skillspec_otel.model.problems import Problem
-from skillspec_otel.model.records import DECISION, RECORDS_A_BATCH, STREAMS, Records, Stream
-from skillspec_otel.model.run import Origin, RecordedRun
-from skillspec_otel.model.seal import Extent, Marks, Seal, StreamHash
+from skillspec_otel.model.problems import Problem, how_to_mend
+from skillspec_otel.model.records import RECORDS_A_BATCH, STREAMS
+from skillspec_otel.model.run import Origin, RecordedRun, SpanOrigin
+from skillspec_otel.model.seal import Claim, Extent, Marks, Seal
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.runs import trust
 from skillspec_otel.wire.decoder import DecodedSpan
-
-_LOST_SPANS = (
-    "Whole spans are lost to sampling, full queues or size limits, or are still on their way. "
-    "Import again later, or export the run again."
-)
+from skillspec_otel.wire.identity import trace_id_of
 
 
 class Draft:
@@ -28,6 +26,10 @@ class Draft:
         self.key = key
         self.origin = Origin()
         self.has_new_spans = False
+        self.new_claims: set[Claim] = set()
+        self.is_named_in_cut_input = False
+        self._earlier_claims: set[Claim] = set()
+        self._why_unreadable = ""
         self._tables: dict[str, RecordTable] = defaultdict(RecordTable)
         self._seals: list[Seal] = []
         self._damaged: list[DecodedSpan] = []
@@ -49,6 +51,11 @@ class Draft:
             self._trace_of_records = self._trace_of_records or origin.trace_id
         if span.damage:
             self._damaged.append(span)
+            self._has_anything_intact |= span.damage.is_replaceable  # its identity is
+            return
+        if span.seal and span.seal.unreadable:
+            self.new_claims.add(span.seal.claim(self.run_id, self.key, origin.end_ns))
+            self._why_unreadable = max(self._why_unreadable, span.seal.unreadable)
             return
         self._has_anything_intact = True
         if span.seal:
@@ -61,7 +68,8 @@ class Draft:
 
     def build_on(self, earlier: RecordedRun) -> None:
         """Start from what an earlier import proved: all that it knew, and the records under its seal."""
-        self._has_anything_intact = True
+        self._has_anything_intact = earlier.seal is not None or earlier.extent > Extent()
+        self._earlier_claims.update(earlier.unmet_claims)
         self._extent = max(self._extent, earlier.extent)
         self._marks |= earlier.marks
         self._offer_resource(earlier.resource, (True, earlier.extent, 0, ""))
@@ -73,6 +81,12 @@ class Draft:
             for batch in in_batches(numbered, RECORDS_A_BATCH):
                 self._tables[stream].add(dict(batch))
 
+    def take_over(self, keyless: Draft) -> None:
+        """What is said of a run id with no key is said of every run that has the id."""
+        self.has_new_spans |= keyless.has_new_spans
+        self.origin.add(keyless.origin)
+        self._add_claims_of(keyless)
+
     def joined_with(self, other: Draft) -> Draft:
         """A draft of both, under this one's key."""
         joined = Draft(self.run_id, self.key)
@@ -81,6 +95,7 @@ class Draft:
             joined.has_new_spans |= draft.has_new_spans
             for stream, table in draft._tables.items():
                 joined._tables[stream].add_table(table)
+            joined._add_claims_of(draft)
             joined._seals += draft._seals
             joined._damaged += draft._damaged
             joined._marks |= draft._marks
@@ -92,21 +107,23 @@ class Draft:
 
     def finish(self) -> RecordedRun:
         """The run, with a problem for each way in which it is not what its seals say."""
-        self._seals.sort(key=lambda seal: (seal.extent, seal.closed))
+        self._seals.sort(key=lambda seal: seal.rank)
         run = RecordedRun(
             run_id=self.run_id,
             key=self.key,
             marks=self._marks,
             extent=self._extent,
             resource=self._resource,
-            trace_id=self._trace_of_records or max(self.origin.trace_ids, default=""),
+            trace_id=self._trace_of_records or max(self.origin.trace_ids, default="") or trace_id_of(self.run_id),
             origin=self.origin,
+            unmet_claims=self._unmet_claims(),
         )
-        streams = [_CheckedStream(stream, self._tables[stream], self._seals) for stream in STREAMS]
+        for claim in run.unmet_claims:
+            self.origin.add_span(SpanOrigin(trace_id_of(self.run_id), "", claim.time_ms * 10**6, claim.time_ms * 10**6))
+        streams = [CheckedStream(stream, self._tables[stream], self._seals) for stream in STREAMS]
         unmatched = {index for stream in streams for index in stream.unmatched_seals}
-        run.seal = next(
-            (seal for index, seal in reversed(list(enumerate(self._seals))) if index not in unmatched), None
-        )
+        matching = [seal for index, seal in enumerate(self._seals) if index not in unmatched]
+        run.seal = replace(matching[-1], neighbours=()) if matching else None
 
         run.problems = self._problems(streams)
         # A later export, by a path that has been mended, may hold all that the damaged spans did.
@@ -115,19 +132,21 @@ class Draft:
             for stream in streams:
                 stream.salvage(self._damaged)
             run.problems = self._problems(streams, damage=_damage_problems(self._damaged))
-        elif any(problem.kind in ("missing", "no_seal", "later_seal_missing") for problem in run.problems):
-            run.notes.append(_LOST_SPANS)
+        run.problems += self._problems_of_absence(run)
+        if len(run.problems) > 1:
+            run.problems = [problem for problem in run.problems if problem.kind != "open_seal"]
+        run.notes += how_to_mend(run.problems)
 
         for stream in streams:
             if stream.has_file:
                 run.records[stream.name], run.tails[stream.name] = stream.records, stream.tail
         return run
 
-    def _problems(self, streams: list[_CheckedStream], damage: list[Problem] | None = None) -> list[Problem]:
+    def _problems(self, streams: list[CheckedStream], damage: list[Problem] | None = None) -> list[Problem]:
         problems = [problem for stream in streams for problem in stream.problems()] + (damage or [])
         longest = self._seals[-1] if self._seals else None
         if not self._has_anything_intact:
-            problems.append(Problem("nothing_intact"))
+            problems += [Problem("nothing_intact")] if self._damaged else []
         elif longest is None:
             problems.append(Problem("no_seal"))
         elif longest.closed and self._extent > longest.extent:
@@ -138,86 +157,34 @@ class Draft:
             problems.append(Problem("open_seal"))
         return problems
 
+    def _problems_of_absence(self, run: RecordedRun) -> list[Problem]:
+        """What its own spans cannot show."""
+        problems = [Problem("cut_input")] if self.is_named_in_cut_input else []
+        if any(claim.unreadable_at for claim in run.unmet_claims):
+            problems.append(Problem("unreadable", detail=self._why_unreadable and f" ({self._why_unreadable})"))
+        if any(not claim.unreadable_at for claim in run.unmet_claims):
+            if not self._has_anything_intact and not self._damaged:
+                problems.append(Problem("lost"))
+            elif self._seals and all(problem.kind != "later_seal_missing" for problem in run.problems):
+                problems.append(Problem("later_export_lost"))
+        if not (problems or run.problems or self._seals):  # only the receipt of an earlier loss is here
+            problems.append(Problem("no_seal"))
+        return problems
+
+    def _unmet_claims(self) -> list[Claim]:
+        claims = self.new_claims | self._earlier_claims
+        unmet = (claim for claim in claims if not any(map(claim.is_met_by, reversed(self._seals))))
+        return sorted(unmet, key=lambda claim: (claim.time_ms, repr(claim)))
+
+    def _add_claims_of(self, other: Draft) -> None:
+        self.new_claims |= other.new_claims
+        self._earlier_claims |= other._earlier_claims
+        self.is_named_in_cut_input |= other.is_named_in_cut_input
+        self._why_unreadable = max(self._why_unreadable, other._why_unreadable)
+
     def _offer_resource(self, resource: Attributes, rank: tuple[object, ...]) -> None:
         if resource and rank > self._rank_of_resource:
             self._resource, self._rank_of_resource = resource, rank
-
-
-class _CheckedStream:
-    """One stream's records beside the run's seals, which come shortest first."""
-
-    def __init__(self, name: Stream, table: RecordTable, seals: list[Seal]) -> None:
-        self.name = name
-        self._table = table
-        self._present = table.survey()
-        self.records: Records = table.records()
-        self._sealed = seals[-1].streams.get(name) if seals else None
-        self._most_sealed = max((seal.streams[name].count for seal in seals if name in seal.streams), default=0)
-        self._has_seals = bool(seals)
-        self._is_open = bool(seals) and not seals[-1].closed
-        self._was_salvaged = False
-        self.unmatched_seals = self._find_unmatched(seals)
-
-    @property
-    def has_file(self) -> bool:
-        return bool(self._present or self._sealed)
-
-    @property
-    def tail(self) -> str:
-        if self._sealed and self._last <= self._sealed.count:
-            return self._sealed.tail
-        return "" if self.name == DECISION else "\n"
-
-    def salvage(self, damaged: list[DecodedSpan]) -> None:
-        """Fill gaps from damaged spans, so that a partial run shows all that can be saved."""
-        saved = RecordTable()
-        for span in damaged:
-            if span.stream == self.name:
-                saved.add({at: record for at, record in span.records.items() if not self._has(at)})
-                for part in span.parts:
-                    if not self._has(part.position):
-                        saved.add_part(part)
-        if saved.survey():
-            # A new table, since the draft's own must go on holding only what is intact.
-            saved.add_table(self._table)
-            saved.conflicts = self._table.conflicts
-            self._table, self._present, self._was_salvaged = saved, saved.survey(), True
-            self.records = saved.records()
-
-    def problems(self) -> list[Problem]:
-        problems, last, count = [], self._last, self._most_sealed
-        # Past an open seal, records are still on their way.
-        if missing := gaps_in(self._present, count if self._is_open else max(count, last)):
-            problems.append(Problem("missing", self.name, missing, count=count if last <= count else 0))
-        if self._table.conflicts:
-            problems.append(Problem("conflict", self.name, ranges_of(self._table.conflicts)))
-        is_explained = bool(problems) or self._was_salvaged
-        sealed_count = self._sealed.count if self._sealed else 0
-        if self._has_seals and not self._is_open and last > sealed_count:
-            problems.append(Problem("beyond_seal", self.name, ((sealed_count + 1, last),)))
-        if self.unmatched_seals and not is_explained:
-            problems.append(Problem("altered", self.name))
-        return problems
-
-    @property
-    def _last(self) -> int:
-        return self._present[-1][1] if self._present else 0
-
-    def _has(self, position: int) -> bool:
-        index = bisect_right(self._present, position, key=lambda stretch: stretch[0])
-        return index > 0 and position <= self._present[index - 1][1]
-
-    def _find_unmatched(self, seals: list[Seal]) -> set[int]:
-        """Checks each seal against its prefix, in one pass over the records. Returns their indexes."""
-        unbroken = self._present[0][1] if self._present and self._present[0][0] == 1 else 0
-        claims = [(seal.streams[self.name], index) for index, seal in enumerate(seals) if self.name in seal.streams]
-        running, records, unmatched = StreamHash(), iter(self.records), set()
-        for claim, index in sorted(claims, key=lambda pair: pair[0].count):
-            if running.count < claim.count <= unbroken:
-                running.add_all(islice(records, claim.count - running.count))
-            if running.seal(claim.tail) != claim:
-                unmatched.add(index)
-        return unmatched
 
 
 def _damage_problems(damaged: list[DecodedSpan]) -> list[Problem]:

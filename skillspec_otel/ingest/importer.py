@@ -80,11 +80,11 @@ def _import_run_id(store: Store, selection: Selection, spans: SpansOfRun) -> Rep
 
 
 def _notes_on_lone_scores(spans: SpansOfRun, selection: Selection) -> list[str]:
-    """Spans of ours that give no run are late scores."""
+    """Spans of ours that give no run are late scores. With no spans, an earlier import has met a claim."""
     origin = Origin()
     for span in spans.sealed():
         origin.add_span(span.origin)
-    if not selection.matches(spans.run_id, origin, is_whole=True):
+    if not origin.trace_ids or not selection.matches(spans.run_id, origin, is_whole=True):
         return []
     return [f"Run {spans.run_id} has late scores here, but is itself neither here nor imported yet."]
 
@@ -97,6 +97,7 @@ def _result(run: RecordedRun, path: str | None, notes: list[str]) -> RunResult:
         key=run.key,
         trace_id=run.trace_id,
         records=run.counts() | ({"late": len(run.late)} if run.late else {}),
+        unfinished=trust.is_whole(run) and trust.is_unfinished(run),
         masked=sorted(run.marks.masked),
         withheld=sorted(run.marks.withheld),
         notes=run.notes + notes,

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import pickle
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from skillspec_otel.conventions.stored import UnsealedSpan, read_unsealed
+from skillspec_otel.ingest.claims import Claims, claims_in
 from skillspec_otel.model.errors import file_errors
 from skillspec_otel.model.records import RSI
 from skillspec_otel.model.run import NEVER_NS, SpanOrigin
+from skillspec_otel.model.seal import Claim
 from skillspec_otel.model.spans import Span
 from skillspec_otel.system.files import FilePart, read_parts
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch
@@ -55,6 +57,10 @@ class IndexEntries(Struct):
     """Our own spans, by run id."""
     unsealed: dict[str, _Entry]
     """Other producers' spans, by trace id."""
+    claims: Claims
+
+    def trace_ids(self) -> set[str]:
+        return {trace_id for entry in self.sealed.values() for trace_id in entry.trace_ids}
 
 
 def index_entries(spans: Iterable[Span], boundary: Boundary | None, cut_by: str = "") -> IndexEntries:
@@ -76,6 +82,7 @@ def index_entries(spans: Iterable[Span], boundary: Boundary | None, cut_by: str 
     return IndexEntries(
         {run_id: _sealed_entry(own, pointers.get(run_id, ())) for run_id, own in sealed.items()},
         {trace_id: _unsealed_entry(trace_id, own) for trace_id, own in unsealed.items()},
+        claims_in(span for own in sealed.values() for span in own),
     )
 
 
@@ -108,6 +115,9 @@ class SpansOfRun(Struct):
     unsealed_pickles: list[FilePart] = []
     recorded_traces: list[str] = []
     """Its traces in which a Recorder has already made items of other instrumentation's spans."""
+    claims: list[Claim] = []
+    """What other runs' seals say was sent under this id, and may not have arrived."""
+    is_named_in_cut_input: bool = False
 
     @property
     def size(self) -> int:
@@ -130,6 +140,8 @@ class SpansOfRun(Struct):
 
 class RunIndex:
     def __init__(self, scratch: Scratch) -> None:
+        self.claims = Claims()
+        self.named_in_cut_input: set[str] = set()
         self._scratch = scratch
         self._sealed: dict[str, _Entry] = {}
         self._unsealed: dict[str, _Entry] = {}
@@ -137,9 +149,10 @@ class RunIndex:
         self._file: IO[bytes] | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._sealed or self._unsealed)
+        return bool(self._sealed or self._unsealed or self.named_in_cut_input)
 
     def add(self, entries: IndexEntries) -> None:
+        self.claims.add(entries.claims)
         with file_errors(TEMPORARY_FOLDER, "write"):
             for known, new in (self._sealed, entries.sealed), (self._unsealed, entries.unsealed):
                 for name, entry in new.items():
@@ -151,23 +164,23 @@ class RunIndex:
             if self._file:
                 self._file.flush()
 
-    def add_lost_run(self, run_id: str, cause: str) -> None:
-        """Make sure that a run is reported, though none of its spans could be read."""
-        if run_id not in self._sealed and run_id not in self._unsealed:
-            self._sealed[run_id] = _sealed_entry([_lost_span(run_id, "", cause)])
+    def has_spans_of(self, run_id: str) -> bool:
+        return run_id in self._sealed
 
     def run_ids(self) -> set[str]:
         """Every id that a run among these spans can have."""
         return {
             *self._sealed,
             *self._unsealed,
+            *self.named_in_cut_input,
+            *(claim.run_id for claim in self.claims.still_unmet()),
             *(run_id for entry in self._unsealed.values() for run_id in entry.leads),
         }
 
     def trace_ids(self) -> set[str]:
         return {trace_id for entry in self._sealed.values() for trace_id in entry.trace_ids} | self._unsealed.keys()
 
-    def related_traces(self, only_run_ids: tuple[str, ...] | None) -> set[str]:
+    def related_traces(self, only_run_ids: Collection[str] | None) -> set[str]:
         """Where more of these runs may be: late scores in the computed trace, and whatever a pointer names."""
         pointers_by_run: dict[str, tuple[str, ...]] = {}
         for trace_id, entry in self._unsealed.items():
@@ -195,6 +208,10 @@ class RunIndex:
             run.unsealed_pickles += entry.pickles
             if trace_id in recorded:
                 run.recorded_traces.append(trace_id)
+        for claim in self.claims.still_unmet():
+            runs.setdefault(claim.run_id, SpansOfRun(claim.run_id, path)).claims.append(claim)
+        for run_id in self.named_in_cut_input:
+            runs.setdefault(run_id, SpansOfRun(run_id, path)).is_named_in_cut_input = True
         return [runs[run_id] for run_id in sorted(runs)]
 
     def close(self) -> None:

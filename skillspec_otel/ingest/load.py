@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from msgspec.structs import replace
@@ -11,8 +11,10 @@ from skillspec_otel.formats.packing import as_utf8
 from skillspec_otel.ingest.read import read_source
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.problems import kinds_of
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.seal import Seal
 from skillspec_otel.runs.find import Input, Location, runs_at
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.system.files import read_start
@@ -38,8 +40,8 @@ class RunLoader:
     def __iter__(self) -> Iterator[RecordedRun]:
         found_ids = set()
         with read_source(self._source, self._workers) as reading:
-            on_disk = filter(self._source.selection.chooses, self._load(reading.runs_on_disk, reading.scratch))
-            for run in chain(on_disk, reading.runs()):
+            runs = chain(self._load(reading.runs_on_disk, reading.scratch), reading.all_runs())
+            for run in filter(self._source.selection.chooses, _without_false_losses(runs)):
                 found_ids.add(run.run_id)
                 yield run
         report = reading.report
@@ -65,3 +67,21 @@ class RunLoader:
         except InputError as error:
             self._errors.append(error)
             return []
+
+
+def _without_false_losses(runs: Iterable[RecordedRun]) -> Iterator[RecordedRun]:
+    """A run that is lost to one input may be in another, such as an import's folder. So lost runs come last."""
+    seals: dict[tuple[str, str], list[Seal]] = {}
+    lost: dict[tuple[str, str], list[RecordedRun]] = {}
+    for run in runs:
+        if run.unmet_claims and not run.records and set(kinds_of(run.problems)) <= {"lost", "unreadable"}:
+            lost.setdefault((run.run_id, run.key), []).append(run)
+            continue
+        if run.seal:
+            seals.setdefault((run.run_id, run.key), []).append(replace(run.seal, streams={}))
+        yield run
+    for name, copies in lost.items():
+        for run in copies:
+            if not all(any(map(claim.is_met_by, seals.get(name, ()))) for claim in run.unmet_claims):
+                yield run
+                break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -10,26 +10,24 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from skillspec_otel.backends.settings import Target
-from skillspec_otel.formats.chunks import Chunk, cut, framing_of
-from skillspec_otel.formats.dialects import has_marker
+from skillspec_otel.formats.chunks import Chunk, cut
 from skillspec_otel.formats.packing import as_utf8, unpacked
-from skillspec_otel.formats.reading import read_chunk
+from skillspec_otel.formats.reading import cut_short, read_chunk
+from skillspec_otel.formats.recognising import is_only_remains, may_hold_spans
 from skillspec_otel.ingest.assemble import assemble
+from skillspec_otel.ingest.cut_input import run_ids_named_in
 from skillspec_otel.ingest.index import IndexEntries, RunIndex, index_entries
 from skillspec_otel.ingest.source import Source
-from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.errors import CutShortError, InputError, file_errors
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.seal import Claim
 from skillspec_otel.model.spans import Batch
-from skillspec_otel.model.text import counted
-from skillspec_otel.model.times import EARLIEST_NS
+from skillspec_otel.model.text import counted, first_few
 from skillspec_otel.runs import trust
 from skillspec_otel.runs.find import Input, find_inputs, notes_on_links, passed_over
-from skillspec_otel.system.files import read_start
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch
 from skillspec_otel.system.workers import Workers
-from skillspec_otel.wire import keys
-from skillspec_otel.wire.identity import trace_id_of
 
 if TYPE_CHECKING:
     from skillspec_otel.backends.query import Backend, Reply
@@ -37,18 +35,14 @@ if TYPE_CHECKING:
 
 IsReady = Callable[[Iterator[RecordedRun]], bool]
 
-_SEARCH_TAGS = ((keys.FORMAT, str(keys.FORMAT_VERSION)), ("harness_rsi.scope", "in"), ("harness_rsi.scope", "out"))
-_CLOCK_SKEW_NS = 300 * 10**9
-# A file that was only found in a folder is read if this much of it shows a dialect. Most show it at once.
-_LOOKS_FOR_A_MARKER_BYTES = (2**16, 2**24)
-_RUN_ID_IN_JSON = re.compile(rb'"skillspec\.run\.id"[^"]*(?:"(?:type|string|value|stringValue)"[^"]*)*+"([^"\\]+)"')
-_CUT_LAST_LINE = "its only spans are on a last line that is cut short or still being written"
+_TOO_LITTLE_TO_TELL_BYTES = 4096
 
 
 class _Task(NamedTuple):
     chunk: Chunk
     must_be_spans: bool = True
     cut_by: str = ""
+    is_from_backend: bool = False
 
 
 class Reading:
@@ -67,12 +61,20 @@ class Reading:
         self.had_pipe = False
         self._workers = workers
         self._not_spans: list[str] = []
-        self._on_cut_lines: set[str] = set()
+        self._saved_replies: dict[str, tuple[set[str], set[Claim]]] = {}
+        """For each file that was saved from a backend: the traces in it, and the claims that its seals make."""
+
+    @property
+    def is_cut_short(self) -> bool:
+        return any(isinstance(error, CutShortError) for error in self.report.errors)
 
     def runs(self) -> Iterator[RecordedRun]:
         """The chosen runs among the spans, one at a time."""
+        return filter(self.source.selection.chooses, self.all_runs())
+
+    def all_runs(self) -> Iterator[RecordedRun]:
         for spans in self.index.runs():
-            yield from filter(self.source.selection.chooses, assemble(spans))
+            yield from assemble(spans)
 
     def read_files(self, *, named_files_are_spans: bool) -> None:
         found = find_inputs(self.source.paths, self.scratch)
@@ -83,14 +85,15 @@ class Reading:
             may_be_spans = each.kind == "other" or (each.was_named and named_files_are_spans)
             (span_files if may_be_spans else self.runs_on_disk).append(each)
         self._read(task for file in span_files for task in self._tasks_of_file(file))
-        for run_id in self._on_cut_lines:
-            self.index.add_lost_run(run_id, _CUT_LAST_LINE)
+        for trace_ids, claims in self._saved_replies.values():
+            if len(trace_ids) > 1:  # whoever saves one trace asks about that trace alone
+                self.index.claims.unmet |= claims
         self.report.notes += passed_over(sorted(self._not_spans), "file", "with no runs or spans")
 
     def pull(self, target: Target) -> None:
         # urllib3 is slow to import.
         from skillspec_otel.backends.detect import connect
-        from skillspec_otel.backends.query import Search
+        from skillspec_otel.ingest.pull import Pull
 
         selection = self.source.selection
         if not (selection.names_runs or selection.since_ns or selection.until_ns):
@@ -98,49 +101,51 @@ class Reading:
         self.spans_seen = self.spans_seen or 0
         backend = connect(target, self.scratch)
         with closing(backend.connection), file_errors(TEMPORARY_FOLDER, "write"):
-            run_ids = selection.run_ids or ()
-            wanted = {*(selection.trace_ids or ()), *map(trace_id_of, run_ids)}
-            # An unsealed run is named after its trace.
-            wanted |= {run_id for run_id in run_ids if re.fullmatch("[0-9a-f]{32}", run_id)}
-            fetched: set[str] = set()
-            if not selection.names_runs:
-                since_ns = max(selection.since_ns or 0, EARLIEST_NS)
-                until_ns = selection.until_ns or time.time_ns() + _CLOCK_SKEW_NS
-                tags = () if self.source.boundary else _SEARCH_TAGS
-                self._read(
-                    _tasks_of_replies(backend, backend.search(Search(since_ns, until_ns, selection.service, tags)))
-                )
-                fetched = self.index.trace_ids()
-            only_run_ids = None if selection.trace_ids else selection.run_ids
-            while wanted := (wanted | self.index.related_traces(only_run_ids)) - fetched:
-                self._read(_tasks_of_replies(backend, backend.traces(sorted(wanted))))
-                fetched |= wanted
+
+            def read(replies: Iterable[Reply]) -> None:
+                self._read(_tasks_of_replies(backend, replies))
+
+            Pull(self.source, backend, self.index, read, self._workers.progress).run()
         self.report.add(Report(errors=[*backend.errors], notes=backend.notes))
+
+    def note_losses_outside_window(self) -> None:
+        selection, unmet = self.source.selection, self.index.claims.still_unmet()
+        absent = {claim.run_id for claim in unmet if not self.index.has_spans_of(claim.run_id)}
+        absent -= {claim.run_id for claim in unmet if selection.is_in_window(claim)}
+        if absent and not selection.names_runs:
+            names = first_few(sorted(absent))
+            self.report.notes.append(f"Sent, but not here, and dated outside --since and --until: {names}.")
 
     def _tasks_of_file(self, file: Input) -> Iterator[_Task]:
         try:
             with file_errors(file.name, "read"):
+                if is_only_remains(file.path):
+                    self.report.errors.append(_only_remains(file.name))
+                    return
                 path, has_end = unpacked(file.name, file.path, self.scratch)
-                if not has_end:
-                    note = f"{file.name} ends early, so it may still be being written. What is whole of it was read."
-                    self.report.notes.append(note)
                 path = as_utf8(path, self.scratch)
-                if file.was_named or _may_hold_spans(path):
+                is_spans = file.was_named or may_hold_spans(path)
+                if not has_end and (is_spans or os.path.getsize(path) < _TOO_LITTLE_TO_TELL_BYTES):
+                    self.report.errors.append(cut_short(file.name))
+                elif not is_spans:
+                    self._not_spans.append(file.name)
+                if is_spans:
                     self.spans_seen = self.spans_seen or 0
                     yield from (_Task(chunk, file.was_named) for chunk in cut(file.name, path))
-                else:
-                    self._not_spans.append(file.name)
         except InputError as error:
             self.report.errors.append(error)
 
     def _read(self, tasks: Iterable[_Task]) -> None:
         for task, batch, entries in self._workers.map(partial(_read_task, self.source.boundary), tasks):
+            if batch.is_backends_reply and not task.is_from_backend:
+                trace_ids, claims = self._saved_replies.setdefault(task.chunk.name, (set(), set()))
+                trace_ids |= entries.trace_ids()
+                claims |= entries.claims.unmet
+                entries.claims.unmet = set()
             self.index.add(entries)
+            self.index.named_in_cut_input.update(*map(run_ids_named_in, batch.unreadable))
             self.spans_seen = (self.spans_seen or 0) + batch.seen
             self.report.add(Report(errors=[*batch.errors], notes=batch.notes))
-            self._on_cut_lines |= {
-                found.decode(errors="replace") for found in _RUN_ID_IN_JSON.findall(batch.unfinished)
-            }
             if batch.is_not_spans and task.must_be_spans:
                 self.report.errors.append(_unknown_format(task.chunk.name))
             elif batch.is_not_spans:
@@ -154,7 +159,7 @@ def read_source(
 ) -> Iterator[Reading]:
     """All that the source holds. With `wait_s`, it asks again until the runs asked for are whole, or `is_ready`."""
     is_ready = is_ready or partial(_are_all_whole, source.selection.run_ids or ())
-    deadline, pause_s = time.monotonic() + source.wait_s, 0.2
+    deadline, pause_s = time.monotonic() + (source.wait_s or 0), 0.2
     while True:
         with Scratch() as scratch:
             reading = Reading(source, workers, scratch)
@@ -163,7 +168,9 @@ def read_source(
                 if source.backend:
                     reading.pull(source.backend)
                 is_all_on_disk = bool(reading.runs_on_disk) and reading.spans_seen is None
-                if time.monotonic() >= deadline or reading.had_pipe or is_all_on_disk or is_ready(reading.runs()):
+                cannot_wait = time.monotonic() >= deadline or reading.had_pipe or is_all_on_disk
+                if cannot_wait or (not reading.is_cut_short and is_ready(reading.runs())):
+                    reading.note_losses_outside_window()
                     yield reading
                     return
         workers.progress("Waiting for the rest")
@@ -180,14 +187,12 @@ def _are_all_whole(run_ids: tuple[str, ...], runs: Iterator[RecordedRun]) -> boo
     return bool(found) and found.issuperset(run_ids)
 
 
-def _may_hold_spans(path: str) -> bool:
-    return framing_of(path) != "json" or any(has_marker(read_start(path, size)) for size in _LOOKS_FOR_A_MARKER_BYTES)
-
-
 def _tasks_of_replies(backend: Backend, replies: Iterable[Reply]) -> Iterator[_Task]:
     for reply in replies:
         cut_by = f"{backend.name} cut the trace at its size limit (max_bytes_per_trace)" if reply.is_cut else ""
-        yield from (_Task(chunk, cut_by=cut_by) for chunk in cut(f"{backend.name}'s answer", reply.path))
+        yield from (
+            _Task(chunk, cut_by=cut_by, is_from_backend=True) for chunk in cut(f"{backend.name}'s answer", reply.path)
+        )
 
 
 def _read_task(boundary: Boundary | None, task: _Task) -> tuple[_Task, Batch, IndexEntries]:
@@ -203,6 +208,11 @@ def _any_span(text: bytes) -> bool:
 
 def _may_be_of_a_run(text: bytes) -> bool:
     return b"skillspec." in text or b"harness_rsi." in text
+
+
+def _only_remains(name: str) -> CutShortError:
+    problem = "it begins with NUL bytes, or is only the first few bytes of a file, so runs may be missing"
+    return CutShortError(name, problem, "Fetch or export it again; if it never held spans, move it away")
 
 
 def _unknown_format(name: str) -> InputError:

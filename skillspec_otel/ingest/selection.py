@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from skillspec_otel.model.run import NEVER_NS, Origin, RecordedRun
+from skillspec_otel.model.seal import Claim
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.model.times import time_of
 from skillspec_otel.runs import trust
@@ -36,7 +37,13 @@ class Selection(Struct, frozen=True, kw_only=True):
     def chooses(self, run: RecordedRun) -> bool:
         if not self.has_filters:
             return not run.run_id.startswith(PROBE_PREFIX)
+        # A gap may hide more runs than are named, of any skill. So a loss in the window counts whatever the filters.
+        if not self.names_runs and any(map(self.is_in_window, run.unmet_claims)):
+            return not run.run_id.startswith(PROBE_PREFIX)
         return self.matches(run.run_id, run.origin or origin_from_records(run), is_whole=trust.is_whole(run))
+
+    def is_in_window(self, claim: Claim) -> bool:
+        return (self.since_ns or 0) // 10**6 <= claim.time_ms <= (self.until_ns or NEVER_NS) // 10**6
 
     def matches(self, run_id: str, origin: Origin, *, is_whole: bool) -> bool:
         has_named_id = run_id in (self.run_ids or ())
@@ -44,12 +51,13 @@ class Selection(Struct, frozen=True, kw_only=True):
             return False
         # A run that lost the spans that name its skill may well be this skill's.
         may_have_any_skill = not origin.skill_ids and not is_whole
+        may_have_any_resource = not any(origin.resources) and not is_whole
         return (
             (not self.names_runs or has_named_id or not origin.trace_ids.isdisjoint(self.trace_ids or ()))
             and (self.skill is None or self.skill in origin.skill_ids or may_have_any_skill)
             and (self.since_ns is None or origin.end_ns >= self.since_ns)
             and (self.until_ns is None or origin.start_ns <= self.until_ns)
-            and any(map(self._matches_resource, origin.resources))
+            and (may_have_any_resource or any(map(self._matches_resource, origin.resources or [{}])))
         )
 
     def _matches_resource(self, resource: Attributes) -> bool:
@@ -68,6 +76,8 @@ def origin_from_records(run: RecordedRun) -> Origin:
     for stream in run.records:
         for time_ns in filter(None, map(time_of, run.fields(stream))):
             start_ns, end_ns = min(start_ns, time_ns), max(end_ns, time_ns)
+    for claim in run.unmet_claims:
+        start_ns, end_ns = min(start_ns, claim.time_ms * 10**6), max(end_ns, claim.time_ms * 10**6)
     if not end_ns:
         start_ns, end_ns = 0, NEVER_NS
     skill_ids = {str(run.first_event().get("skill_id", ""))} - {""}

@@ -19,7 +19,8 @@ class Source(Struct, frozen=True, kw_only=True):
     paths: tuple[str, ...] = ()
     backend: Target | None = None
     selection: Selection = Selection()
-    wait_s: float = 0
+    wait_s: float | None = None
+    """If None, only a loss that is so fresh that it may still be on its way is waited for."""
     boundary: Boundary | None = None
     """If given, other instrumentation's spans become RSI items too."""
 

@@ -9,18 +9,19 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from skillspec_otel.ingest.swap import remove_import, swap_in
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.problems import kinds_of
-from skillspec_otel.model.records import DECISION, LEDGER, RSI
 from skillspec_otel.model.run import RecordedRun
-from skillspec_otel.model.seal import seal_stream
+from skillspec_otel.model.seal import Extent, Marks, seal_stream
 from skillspec_otel.runs import names, trust
 from skillspec_otel.runs.files import list_folder
 from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.receipt import Receipt, read_receipt, receipt_for
-from skillspec_otel.runs.writer import write_imported_run, write_late_scores
+from skillspec_otel.runs.writer import write_imported_run, write_receipt
 from skillspec_otel.system.files import move, move_if_free
+from skillspec_otel.system.flushing import CAN_FLUSH_FILE_SYSTEM, flush_file_system, flush_folder, flush_tree
 from skillspec_otel.system.locks import locked
 from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.scratch import new_name, remove_folder
@@ -28,18 +29,7 @@ from skillspec_otel.system.stopping import IfStopped
 from skillspec_otel.system.time_limits import time_limit_s
 
 _LOCK_LIMIT_S = 120.0
-# `events/` comes last. Until it is there the aligner stops with an error, so a kill leaves no run that could mislead.
-_ORDER_OF_SWAPPING = (
-    names.TRACE,
-    names.SUMMARY,
-    names.LATE,
-    names.FILES[RSI],
-    names.PARTIAL_FILES[LEDGER],
-    names.FILES[LEDGER],
-    names.RECEIPT,
-    names.PARTIAL_FILES[DECISION],
-    names.FILES[DECISION],
-)
+_MOST_RUNS_FLUSHED_SINGLY = 8
 
 
 @contextmanager
@@ -52,7 +42,13 @@ def open_store(out: str, run_ids: set[str], *, write_partial: bool, on_wait: Cal
             try:
                 remove_folder(staging)  # an import that was killed leaves one
                 os.mkdir(staging)
-                yield Store(out, run_ids, write_partial=write_partial)
+                flushes_at_end = CAN_FLUSH_FILE_SYSTEM and len(run_ids) > _MOST_RUNS_FLUSHED_SINGLY
+                yield Store(out, run_ids, write_partial=write_partial, flushes_new_runs=not flushes_at_end)
+                if flushes_at_end:
+                    flush_file_system(out)
+                for folder in out, os.path.dirname(os.path.abspath(out)):
+                    with suppress(PermissionError):  # the folder above need not be ours to read
+                        flush_folder(folder)
             finally:
                 remove_folder(staging)
 
@@ -60,8 +56,9 @@ def open_store(out: str, run_ids: set[str], *, write_partial: bool, on_wait: Cal
 class Store:
     """Made by `open_store`. Copies of it may work side by side in other processes, on different run ids."""
 
-    def __init__(self, out: str, run_ids: set[str], *, write_partial: bool) -> None:
+    def __init__(self, out: str, run_ids: set[str], *, write_partial: bool, flushes_new_runs: bool) -> None:
         self._out = out
+        self._flushes_new_runs = flushes_new_runs
         self._write_partial = write_partial
         self._further_folders: dict[str, list[str]] = {}
         plain_names = {as_file_name(run_id) for run_id in run_ids if names.is_usable_run_id(run_id)}
@@ -84,32 +81,46 @@ class Store:
 
     def save(self, run: RecordedRun, earlier: dict[str, RecordedRun]) -> tuple[str | None, list[str]]:
         """Write the run if it should be written. Returns where it then is, and notes. Raises InputError."""
-        if "nothing_intact" in kinds_of(run.problems):
-            return None, []
+        if "nothing_intact" in kinds_of(run.problems):  # its id, key and extent may all be wrong
+            run_id = run.run_id if names.is_usable_run_id(run.run_id) else run.trace_id
+            key = run.key if run.key in earlier or run.unmet_claims else ""
+            run = replace(run, run_id=run_id, key=key, extent=Extent(), records={})
+            earlier = self.earlier_imports(run_id)
         names.check_run_id(run.run_id, f"trace {run.trace_id}")
-        versions = [earlier[key] for key in (run.key, *run.former_keys) if key in earlier]
+        # One that holds records comes first, and stays where it is.
+        versions = sorted(
+            (earlier[key] for key in (run.key, *run.former_keys) if key in earlier), key=_is_only_a_receipt
+        )
+        # Another run with this id may just have taken the place of a receipt that had no key.
+        versions = [each for each in versions if each.key or _has_no_key_yet(str(each.path))]
         if not versions:
-            if not (trust.is_whole(run) or self._write_partial):
-                return None, []
+            kept = self._as_new(run)
             with file_errors(os.path.join(self._out, as_file_name(run.run_id)), "write"):
-                return self._create(run), []
-        latest, *younger = versions
+                path = self._create(kept)
+            return None if _is_only_a_receipt(kept) else path, []
+        latest, *others = versions
         with file_errors(latest.path, "write"):
             kept, notes = self._what_to_keep(run, latest)
             self._replace(latest, kept)
-            for stub in younger:
-                if trust.is_whole(run) and not trust.is_changed(stub):
-                    _remove_import(str(stub.path))
-        return latest.path if kept is run else None, notes
+            for other in others:
+                if (trust.is_whole(run) or _is_only_a_receipt(other)) and not trust.is_changed(other):
+                    remove_import(str(other.path))
+        return latest.path if kept is run and not _is_only_a_receipt(kept) else None, notes
+
+    def _as_new(self, run: RecordedRun) -> RecordedRun:
+        """A run that is not whole leaves a receipt even so, or `align` on the folder would never know of it."""
+        if trust.is_whole(run) or self._write_partial:
+            return run
+        return replace(run, records={}, tails={}, seal=None, marks=Marks(rewritten=run.marks.rewritten))
 
     def _what_to_keep(self, run: RecordedRun, earlier: RecordedRun) -> tuple[RecordedRun, list[str]]:
         """What the directory of an earlier import should hold, now that `run` has arrived. The first case counts.
 
         1. Somebody changed it, and not just into a longer prefix of this whole run: refuse, and lose no edit.
-        2. This run is whole: it takes the place.
+        2. This run is whole, or only a receipt is there: it takes the place.
         3. `--partial` asks for this run, it says something new or the earlier one is partial too, and no record would
            be lost: it takes the place.
-        4. The run is known to have grown, or has new marks: the earlier records stay, under partial names.
+        4. The run has grown or may have, or has new marks: the earlier records stay, under partial names.
         5. This is only a worse copy: the earlier import stays as it is, but for late scores.
         """
         if trust.is_changed(earlier) and not (trust.is_whole(run) and _begins_with(run, earlier)):
@@ -117,7 +128,10 @@ class Store:
             raise InputError(earlier.path, problem, "Move it away, or choose another --out")
         if trust.is_whole(run):
             return run, []
-        has_news = run.extent > earlier.extent or run.marks != earlier.marks
+        if _is_only_a_receipt(earlier):
+            return self._as_new(run), []
+        may_have_grown = bool(run.unmet_claims) or "cut_input" in kinds_of(run.problems)
+        has_news = run.extent > earlier.extent or run.marks != earlier.marks or may_have_grown
         if self._write_partial and (has_news or trust.could_mislead(earlier)) and _holds_all_of(run, earlier):
             return run, []
         if has_news:
@@ -128,6 +142,8 @@ class Store:
     def _create(self, run: RecordedRun) -> str:
         with self._staging() as staged:
             write_imported_run(staged, run)
+            if self._flushes_new_runs:
+                flush_tree(staged)
             for name in names.folder_names(run.run_id, run.key):
                 path = os.path.join(self._out, name)
                 if move_if_free(staged, path) or _is_the_original(path, run):
@@ -135,15 +151,22 @@ class Store:
         raise InputError(path, "another run is in the way", "Move it, or choose another --out")
 
     def _replace(self, earlier: RecordedRun, run: RecordedRun) -> None:
-        path = str(earlier.path)
-        if receipt_for(run).to_bytes() != receipt_for(earlier).to_bytes():
-            with self._staging() as staged:
+        """What is new is on the disk before anything old is given up."""
+        path, old, new = str(earlier.path), receipt_for(earlier), receipt_for(run)
+        has_new_files = replace(new, seal=old.seal, resource=old.resource) != old
+        if new == old:
+            return
+        with self._staging() as staged:
+            if has_new_files:
                 write_imported_run(staged, run)
-                _swap_in(staged, path)
-        elif run.late != earlier.late:
-            with self._staging() as staged:
-                write_late_scores(staged, run.late)
-                move(os.path.join(staged, names.LATE), os.path.join(path, names.LATE))
+            else:
+                write_receipt(staged, run)
+            flush_tree(staged)
+            if has_new_files:
+                swap_in(staged, path)
+            else:
+                move(os.path.join(staged, names.RECEIPT), os.path.join(path, names.RECEIPT))
+            flush_folder(path)
 
     @contextmanager
     def _staging(self) -> Iterator[str]:
@@ -156,12 +179,21 @@ class Store:
             remove_folder(folder)
 
 
+def _is_only_a_receipt(run: RecordedRun) -> bool:
+    return not run.records and not trust.is_whole(run)
+
+
 def _receipt_of_import(path: str) -> Receipt | None:
     if not os.path.isdir(path) or os.path.islink(path):
         return None
     with file_errors(path, "read"):
         receipt = read_receipt(list_folder(path))
     return receipt if receipt and receipt.is_of_import else None
+
+
+def _has_no_key_yet(path: str) -> bool:
+    receipt = _receipt_of_import(path)
+    return receipt is not None and not receipt.key
 
 
 def _is_the_original(path: str, run: RecordedRun) -> bool:
@@ -174,7 +206,7 @@ def _is_the_original(path: str, run: RecordedRun) -> bool:
 
 
 def _begins_with(run: RecordedRun, earlier: RecordedRun) -> bool:
-    return all(
+    return set(earlier.late) <= set(run.late) and all(
         seal_stream(islice(run.records.get(stream, ()), len(old)), "") == seal_stream(old, "")
         for stream, old in earlier.records.items()
     )
@@ -187,27 +219,3 @@ def _holds_all_of(run: RecordedRun, earlier: RecordedRun) -> bool:
         if not all(record in remaining for record in old):  # `in` moves past what it has looked at
             return False
     return True
-
-
-def _swap_in(staged: str, path: str) -> None:
-    """Replace our files in `path`, and keep the user's."""
-    new = os.listdir(staged)
-    for stream in DECISION, LEDGER:
-        whole, partial = os.path.join(path, names.FILES[stream]), os.path.join(path, names.PARTIAL_FILES[stream])
-        if os.path.lexists(whole) and not os.path.lexists(partial):
-            move(whole, partial)
-    for name in _ORDER_OF_SWAPPING:
-        target = os.path.join(path, name)
-        if os.path.lexists(target) and (name not in new or os.path.isdir(target)):
-            move(target, os.path.join(staged, f"old-{name}"))
-        if name in new:
-            move(os.path.join(staged, name), target)
-
-
-def _remove_import(path: str) -> None:
-    """Remove our files, whose records another directory now holds, and the folder unless the user has files in it."""
-    for name in _ORDER_OF_SWAPPING:
-        with suppress(FileNotFoundError):
-            os.unlink(os.path.join(path, name))  # a run that was too young for its key has no events/
-    with suppress(OSError):
-        os.rmdir(path)

@@ -4,6 +4,7 @@ SkillSpecOtelError
 ├── InputError      2  bad usage, or a file that cannot be read or written
 │   └── TimedOutError  another program, or a lock, kept us waiting too long
 ├── NotFoundError   3  nothing to work on
+├── CutShortError   3  some of the input is not there
 ├── BackendError    4  a backend is unreachable or refusing
 │   └── RejectedError  it works, but will not take these spans
 └── ClosedPipeError 141  spans were going into a pipe, and its reader left
@@ -60,6 +61,10 @@ class TimedOutError(InputError):
 
 
 class NotFoundError(SkillSpecOtelError):
+    exit_code = Exit.UNPROVEN
+
+
+class CutShortError(SkillSpecOtelError):
     exit_code = Exit.UNPROVEN
 
 

@@ -9,6 +9,10 @@ from msgspec import Struct
 from skillspec_otel.model.text import counted
 
 ProblemKind = Literal[
+    "lost",
+    "later_export_lost",
+    "unreadable",
+    "cut_input",
     "missing",
     "conflict",
     "beyond_seal",
@@ -33,6 +37,10 @@ Ranges = tuple[tuple[int, int], ...]
 """Positions in a stream: the first and the last of each unbroken stretch, in order."""
 
 _WORDS: dict[ProblemKind, str] = {
+    "lost": "lost whole: a run that was sent beside it names it, but none of its spans arrived",
+    "later_export_lost": "a later export of it was lost: a run that was sent beside it names it as longer",
+    "unreadable": "its sender could not read it{detail}",
+    "cut_input": "it is named in a part of the input that is cut short or cannot be read",
     "missing": "missing: {records}",
     "conflict": "in conflict: {records} arrived in two versions. "
     "The run was edited, or masked differently, between two exports",
@@ -51,6 +59,21 @@ _WORDS: dict[ProblemKind, str] = {
     "other_version": "another version comes back",
     "failed": "{detail}",
     "unspecified": "{detail}",
+}
+_EXPORT_AGAIN = (
+    "Spans are lost to sampling, full queues or size limits, or are still on their way. To mend this, run plain "
+    "`skillspec-otel export`, without --new or --since, on the sender's whole folder (a Recorder's trace_dir), since "
+    "more runs may be lost than can be named."
+)
+_MENDS: dict[ProblemKind, str] = {
+    **dict.fromkeys(["lost", "later_export_lost", "missing", "no_seal", "later_seal_missing"], _EXPORT_AGAIN),
+    "damaged": "To mend this, find the cause with `skillspec-otel doctor`, remove it, and export the run again.",
+    "nothing_intact": "If its id was altered too, remove the folder that `import` makes under that id.",
+    "unreadable": "To mend this, run `skillspec-otel export` on the sender, mend what it names, and export again.",
+    "cut_input": "To mend this, fetch or export that file again, or let its writer finish.",
+    "open_seal": "If its writer is gone, replace any half-written last row with a whole one, and export its directory "
+    "with --final.",
+    "rewritten": "No export mends this, since the two versions disagree. Find out why the run was edited.",
 }
 _NOUNS = {"decision": "decision event", "ledger": "ledger row", "rsi": "RSI line"}
 _MOST_RANGES_NAMED = 8
@@ -82,6 +105,10 @@ class Problem(Struct, frozen=True, omit_defaults=True):
         noun = _NOUNS.get(self.stream, "record") + ("" if is_one else "s")
         more = " and more" if len(named) > _MOST_RANGES_NAMED else ""
         return f"{noun} {', '.join(named[:_MOST_RANGES_NAMED])}{more}"
+
+
+def how_to_mend(problems: list[Problem]) -> list[str]:
+    return list(dict.fromkeys(_MENDS[problem.kind] for problem in problems if problem.kind in _MENDS))
 
 
 def kinds_of(problems: list[Problem]) -> list[ProblemKind]:

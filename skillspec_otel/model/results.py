@@ -20,6 +20,8 @@ class RunResult(Struct, kw_only=True):
     key: str = ""
     trace_id: str = ""
     records: dict[str, int] = {}
+    unfinished: bool = False
+    """It is whole as it was sent, but had not ended then, so a gate will not pass it."""
     masked: list[str] = []
     withheld: list[str] = []
     problems: list[str] = []

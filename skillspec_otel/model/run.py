@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.problems import Problem
 from skillspec_otel.model.records import DECISION, Fields, Records, Stream, fields_of
-from skillspec_otel.model.seal import Extent, Marks, Seal, StreamSeal, seal_stream
+from skillspec_otel.model.seal import Claim, Extent, Marks, Seal, StreamSeal, seal_stream
 from skillspec_otel.model.spans import Attributes
 
 Status = Literal["complete", "masked", "unsealed", "open", "incomplete", "changed"]
@@ -68,6 +68,8 @@ class RecordedRun(Struct, kw_only=True):
     """The longest seal that the records match."""
     extent: Extent = Extent()
     """The furthest that any span says the run had grown."""
+    unmet_claims: list[Claim] = []
+    """What seals say was sent of it, and is not here."""
     resource: Attributes = {}
     path: str | None = None
     """Its directory or RSI file, unless it came straight from telemetry."""

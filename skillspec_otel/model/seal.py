@@ -111,9 +111,64 @@ def seal_stream(records: Iterable[bytes], tail: str) -> StreamSeal:
     return running.seal(tail)
 
 
-class Seal(Struct):
+class LastWrite(Struct, frozen=True, array_like=True, gc=False):
+    """The state of a run's files on the sender's disk: when they were last written, and how large they were."""
+
+    time_ms: int = 0
+    size: int = 0
+
+
+class Claim(Struct, frozen=True, gc=False):
+    """A sender's word that it sent a run, this far and at this time. A run must live up to every claim on it."""
+
+    run_id: str
+    key: str
+    """Empty if the sender could not tell; then the claim is on every run with the id."""
+    extent: Extent
+    time_ms: int
+    unreadable_at: LastWrite | None = None
+    """Set if all that the sender could send was that the run's files, in this state, cannot be read."""
+
+    @property
+    def run(self) -> tuple[str, str]:
+        return self.run_id, self.key
+
+    def is_met_by(self, seal: Seal) -> bool:
+        if seal.unreadable or seal.extent < self.extent:
+            return False
+        if self.unreadable_at is None or self.unreadable_at == LastWrite():
+            return True
+        # Mending a run writes to it. If only its permissions were mended, the very same files were read after all.
+        written = seal.last_write or LastWrite()
+        return written.time_ms > self.unreadable_at.time_ms or written == self.unreadable_at
+
+
+class Seal(Struct, omit_defaults=True):
     streams: dict[Stream, StreamSeal]
     """One for each stream that has a file, even an empty one."""
     closed: bool
+    """It covers all that the run held. Under an open seal, records are still on their way."""
     extent: Extent
     marks: Marks = Marks()
+    unfinished: bool = False
+    """It is closed, but the run had not ended, so its ledger may be only the start of the one that counts."""
+    policy: str = ""
+    """The name of the masking that was in force."""
+    replayable: bool = False
+    """The task was masked, but in a way that cannot have changed the verdict."""
+    last_write: LastWrite | None = None
+    unreadable: str = ""
+    """Why the sender could not read the run. Such a seal covers nothing."""
+    neighbours: tuple[Claim, ...] = ()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.closed and not self.unfinished
+
+    @property
+    def rank(self) -> tuple[Extent, bool, bool, int]:
+        """Of a run's seals, the one with the highest decides."""
+        return self.extent, self.closed, self.has_ended, self.last_write.time_ms if self.last_write else 0
+
+    def claim(self, run_id: str, key: str, time_ns: int) -> Claim:
+        return Claim(run_id, key, self.extent, time_ns // 10**6, self.last_write if self.unreadable else None)

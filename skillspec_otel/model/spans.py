@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.errors import SkillSpecOtelError
 
 # We send str, bool, int, float and tuples of str, and one type under each key: see `formats.common.Encodings`.
 # A backend may hand back any JSON value, or bytes.
@@ -49,14 +49,17 @@ class Batch(Struct):
     spans: list[Span] = []
     seen: int = 0
     """All its spans, those that were passed over included."""
-    errors: list[InputError] = []
+    errors: list[SkillSpecOtelError] = []
     """Parts that could not be read. The other parts still count."""
     notes: list[str] = []
-    unfinished: bytes = b""
-    """A last line that is still being written."""
+    unreadable: list[bytes] = []
+    """What those parts hold."""
+    is_backends_reply: bool = False
+    """It is in a form that only a backend's query API or web page gives."""
     is_not_spans: bool = False
     """The file is in no format of spans at all."""
 
     def add(self, other: Batch) -> None:
         self.spans += other.spans
         self.seen += other.seen
+        self.is_backends_reply |= other.is_backends_reply

@@ -48,6 +48,15 @@ def time_of(fields: Fields) -> int | None:
     return time_ns if time_ns and EARLIEST_NS <= time_ns < LATEST_NS else None
 
 
+def has_certain_time(fields: Fields) -> bool:
+    """Whether the record gives a time, and one that cannot be hours out for want of a zone."""
+    if time_of(fields) is None:
+        return False
+    if type(fields.get("at_unix_ms") or fields.get("timestamp_unix_ms")) is int:
+        return True
+    return datetime.fromisoformat(str(fields.get("time") or fields.get("ts"))).tzinfo is not None
+
+
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])")
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

@@ -16,7 +16,7 @@ from opentelemetry.trace import Link, StatusCode
 
 from skillspec_otel.model.errors import file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, MAX_NESTING, RSI, STREAMS, Fields, Stream
-from skillspec_otel.model.seal import LOST_EVIDENCE, FileEnds, Marks
+from skillspec_otel.model.seal import LOST_EVIDENCE, Claim, FileEnds, LastWrite, Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.recorder.tracing import Tracing, end_as
 from skillspec_otel.runs.checks import check_limits
@@ -24,9 +24,11 @@ from skillspec_otel.runs.live_writer import LiveWriter
 from skillspec_otel.runs.receipt import Receipt
 from skillspec_otel.system.forks import SharedFlag, at_fork, is_worker_process
 from skillspec_otel.wire import keys, labels
-from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.encoder import Encoder, seal_span
+from skillspec_otel.wire.escaping import escaped
 from skillspec_otel.wire.identity import trace_id_of
 from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.neighbours import with_repeated
 
 _SEAL_EVERY_NS = 5 * 10**9
 _BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that they do not flood the host's queue
@@ -74,11 +76,13 @@ class LiveRun:
         self._seal_due_ns = now_ns + _SEAL_EVERY_NS
         self._is_closed = False
         self._marks = Marks()
+        self._is_decided_by_harness = False
+        self._neighbours: tuple[Claim, ...] = ()
         self._child_recorded_evidence: SharedFlag | None = None
         _open_runs[self.encoder.key] = self
         tracing.report_losses_to(self, self.encoder.key)
         receipt = Receipt(
-            format=1,
+            format=keys.FORMAT_VERSION,
             written_by="recorder",
             run_id=run_id,
             key=self.encoder.key,
@@ -107,12 +111,15 @@ class LiveRun:
         """None, for the current span, if that is in this run's trace; otherwise the run's own."""
         return None if trace.get_current_span().get_span_context().trace_id == self._trace_id else self.root
 
-    def add_decision(self, records: list[bytes]) -> None:
+    def add_decision(self, records: list[bytes], *, by_harness: bool) -> None:
         with self._lock:
+            self._is_decided_by_harness = by_harness
+            if by_harness:
+                self._write(lambda writer: writer.note(Marks(), decided_by_harness=True))
             self._write(lambda writer: writer.write_decision(records))
             self._counts[DECISION] = len(records)
             spans = self.encoder.encode({DECISION: records})
-        self.root.set_attributes(labels.decision_summary(spans))
+        self.root.set_attributes(escaped(labels.decision_summary(spans)))
         self._emit(spans, self.parent())
         self.seal()
 
@@ -136,7 +143,7 @@ class LiveRun:
             span, *parts = self.encoder.encode_item(self._record(RSI, text))
         if started:
             started.update_name(span.name)
-            started.set_attributes(span.attributes)
+            started.set_attributes(escaped(span.attributes))
             end_as(started, span)
         else:
             self.tracing.emit(span, parent)
@@ -154,7 +161,7 @@ class LiveRun:
             self._marks |= marks
             if is_forked and marks.withheld and self._child_recorded_evidence:
                 self._child_recorded_evidence.set()  # so the parent's seal says so too, should this span be lost
-            self._write(lambda writer: writer.add_marks(marks))
+            self._write(lambda writer: writer.note(marks))
         self.tracing.emit(self.encoder.mark_span(marks, time.time_ns()), self.root)
         if is_forked:
             self.tracing.send_queued()
@@ -167,10 +174,15 @@ class LiveRun:
             if self._child_recorded_evidence and self._child_recorded_evidence.is_set():
                 self._marks |= LOST_EVIDENCE
             seal = self.encoder.seal(FileEnds(tails), self._marks, closed=self._is_closed)
+            run_id, key = self.encoder.run_id, self.encoder.key
+            seal.replayable = bool(self.encoder.masker.is_task_replayable) and not self._is_decided_by_harness
+            seal.last_write = LastWrite(now_ns // 10**6)
+            sealed_last = self.tracing.name_and_note(seal.claim(run_id, key, now_ns))
+            seal.neighbours = self._neighbours = with_repeated(reversed(sealed_last), self._neighbours)
             self._seal_due_ns = now_ns + _SEAL_EVERY_NS
             if self._is_closed and self._writer:
                 self._writer.close()
-        self._emit([*spans, self.encoder.seal_span(seal, now_ns)], self.root)
+        self._emit([*spans, seal_span(run_id, key, seal, now_ns)], self.root)
         if self._is_closed and is_worker_process():
             self.tracing.send_queued()  # such a process ends without waiting for it
 
@@ -181,7 +193,11 @@ class LiveRun:
         self.root.end()
         self._is_closed = True
         _open_runs.pop(self.encoder.key, None)
-        self.seal()
+        try:
+            with self._lock:
+                self._write(lambda writer: writer.note(Marks(), ended=True))
+        finally:
+            self.seal()
 
     def prepare_for_fork(self) -> None:
         self._child_recorded_evidence = self._child_recorded_evidence or SharedFlag()

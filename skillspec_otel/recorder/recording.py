@@ -145,7 +145,7 @@ class Recording:
             if kind == "outcome_recorded":
                 self._end_own_decision()
 
-    def add_decision(self, events: list[Fields], spec: str | None) -> str:
+    def add_decision(self, events: list[Fields], spec: str | None, *, by_harness: bool = False) -> str:
         """Returns the id of the run that holds it."""
         with self._deciding:
             live = self.for_evidence()
@@ -155,7 +155,7 @@ class Recording:
                 self._live_runs.append(live)
             live.has_decision = True
         if events:
-            live.add_decision(decisions.event_records(events, live.run_id))
+            live.add_decision(decisions.event_records(events, live.run_id), by_harness=by_harness)
         if spec and not live.is_kept:
             self._check_required(spec, "tracing is off and there is no trace_dir")
         return live.run_id
@@ -212,7 +212,7 @@ class Recording:
     def _end_own_decision(self) -> None:
         events, self._own_events = self._own_events, []
         if events:
-            self.add_decision(decisions.envelopes(events, self._spec), self._spec)
+            self.add_decision(decisions.envelopes(events, self._spec), self._spec, by_harness=True)
 
     def _check_required(self, spec: str, lack: str) -> None:
         if (settings := read_skill_spec(spec).trace) and settings.required:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -14,12 +15,15 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags, TracerProvider
 
+from skillspec_otel.model.seal import Claim
 from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span
 from skillspec_otel.model.version import __version__
 from skillspec_otel.recorder.own_provider import OwnProvider, own_provider
 from skillspec_otel.recorder.queue import STALL_S, Owner
+from skillspec_otel.wire.escaping import escaped
 from skillspec_otel.wire.identity import trace_id_of
 from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.neighbours import LastSent
 
 _chosen_trace_id: ContextVar[int] = ContextVar("skillspec_otel.trace_id")
 
@@ -43,6 +47,7 @@ class Tracing:
         self._tracer = provider.get_tracer(SCOPE_NAME, __version__)
         self._queue = provider.queue if isinstance(provider, OwnProvider) else None
         self._lost_spans_reported = self._queue.lost_spans if self._queue else 0
+        self._last_sent_by_process: dict[int, LastSent] = {}
         self._stuck: threading.Thread | None = None
         if isinstance(self._tracer, SdkTracer):
             # Our own copy, so the host's sampling and ids stay as they are for its other spans.
@@ -59,6 +64,7 @@ class Tracing:
     ) -> trace.Span:
         """Under `parent`, or with None, under the current span."""
         context = trace.set_span_in_context(parent) if parent else None
+        attributes = attributes and escaped(attributes)
         return self._tracer.start_span(name, context, attributes=attributes, links=links, start_time=start_ns)
 
     def start_in_computed_trace(
@@ -71,12 +77,20 @@ class Tracing:
             return self.start(name, NonRecordingSpan(parent), start_ns, attributes, links)
         token = _chosen_trace_id.set(trace_id)
         try:
-            return self._tracer.start_span(name, Context(), attributes=attributes, links=links, start_time=start_ns)
+            return self._tracer.start_span(
+                name, Context(), attributes=escaped(attributes), links=links, start_time=start_ns
+            )
         finally:
             _chosen_trace_id.reset(token)
 
     def emit(self, span: Span, parent: trace.Span | None) -> None:
         end_as(self.start(span.name, parent, span.start_ns, span.attributes), span)
+
+    def name_and_note(self, claim: Claim) -> list[Claim]:
+        """The other runs that were sealed last, which this run's seal is to name. It then counts among them itself."""
+        # A forked process starts afresh: its parent's last runs may still be in a queue that it cannot flush.
+        last_sent = self._last_sent_by_process.setdefault(os.getpid(), LastSent())
+        return last_sent.swap_in(claim)
 
     def report_losses_to(self, owner: Owner, run_key: str) -> None:
         """Only our own provider can tell. A host's keeps its own counsel."""

@@ -18,7 +18,9 @@ def junit(gate: Gate) -> bytes:
             lines = [printable(line) for line in summary.why(run)]
             kind = Failure if run.is_bad else Skipped if gate.forgives(run) else Error
             result = kind(f"{run.label}: {'; '.join(lines)}", run.reason or run.label)
-            result.text = "\n".join([*lines, *(printable(proof.row or proof.id) for proof in run.missing_proof)])
+            result.text = "\n".join(
+                [*lines, *run.how_to_mend, *(printable(proof.row or proof.id) for proof in run.missing_proof)]
+            )
             case.result = [result]
         suites.setdefault(skill, []).append(case)
     for error in gate.errors:

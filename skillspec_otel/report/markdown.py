@@ -29,6 +29,7 @@ def markdown(gate: Gate) -> str:
         lines += ["### Runs to look at", "", *_table(["Verdict", "Run", "Why"], rows)]
         if len(troubled) > len(rows):
             lines += [f"And {counted(len(troubled) - len(rows), 'more run')}.", ""]
+    lines += [f"{markdown_text(advice)}\n" for advice in summary.how_to_mend(gate)]
     if causes := summary.causes_of_missing_proof(gate):
         rows = [[c.title, count, row] for c in causes for count, row in c.proofs[:_MOST_PROOFS_A_CAUSE]]
         lines += ["### Missing proof", "", *_table(["Cause", "Runs", "The row that would supply it"], rows)]

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.model.errors import Exit
-from skillspec_otel.model.text import counted
+from skillspec_otel.model.text import counted, first_few
 
 LABELS = ("pass", "fail", "unproven", "error")
 _CAUSES = {
@@ -77,15 +77,25 @@ def worst_first(gate: Gate) -> list[Judgement]:
 
 def why(run: Judgement) -> list[str]:
     """What to say beside a run's verdict."""
+    findings = [f"{finding.kind.replace('_', ' ')}: {finding.message}" for finding in run.findings]
     if run.reason:
-        return [f"{run.reason}: {run.detail}"]
-    if run.findings or run.verdict == "pass":
-        return [f"{finding.kind.replace('_', ' ')}: {finding.message}" for finding in run.findings]
+        return [*findings, f"{run.reason}: {run.detail}"]
+    if findings or run.verdict == "pass":
+        return findings
     return [
         "decision only: it has no ledger"
         if run.decision_only
         else f"{counted(len(run.missing_proof), 'proof')} missing"
     ]
+
+
+def how_to_mend(gate: Gate) -> list[str]:
+    """Each piece of advice once, after the first few runs that it is for."""
+    runs_by_advice: dict[str, list[str]] = {}
+    for run in gate.judgements:
+        for advice in run.how_to_mend:
+            runs_by_advice.setdefault(advice, []).append(run.run_id)
+    return [f"{first_few(run_ids)}: {advice}" for advice, run_ids in runs_by_advice.items()]
 
 
 def tally(gate: Gate) -> str:

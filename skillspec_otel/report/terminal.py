@@ -48,6 +48,9 @@ def gate_lines(gate: Gate) -> Iterator[str]:
         yield from (f"{count:>8,}  {printable(row)}" for count, row in cause.proofs[:_MOST_PROOFS_A_CAUSE])
         if len(cause.proofs) > _MOST_PROOFS_A_CAUSE:
             yield f"{'':>8}  and {len(cause.proofs) - _MOST_PROOFS_A_CAUSE:,} more"
+    for advice in summary.how_to_mend(gate):
+        yield ""
+        yield printable(advice)
     yield ""
     yield summary.tally(gate)
     yield style(summary.conclusion(gate), bold=True)

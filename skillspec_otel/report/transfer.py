@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
+from skillspec_otel.model.records import DECISION, LEDGER
 from skillspec_otel.model.results import Report, RunResult
 from skillspec_otel.model.seal import in_plain_words
 from skillspec_otel.model.text import counted
@@ -15,6 +16,7 @@ _MOST_PLAIN_RUNS_LISTED = 10
 def describe_export(report: Report, destination: str) -> list[str]:
     sent = [run for run in report.runs if run.status != "failed"]
     lines = _runs(report, lambda run: f"trace {run.trace_id}" if run.status != "failed" else "not delivered")
+    lines += _on_unfinished(report, "Once the agent has ended, export again with --final.")
     return [*lines, f"Exported {counted(len(sent), 'run')} to {destination}{_tally(report)}."] if report.runs else []
 
 
@@ -22,7 +24,10 @@ def describe_import(report: Report, out: str) -> list[str]:
     written = sum(run.path is not None for run in report.runs)
     lines = _runs(report, lambda run: run.path or "not written")
     if any(run.status in ("open", "incomplete") and not run.path for run in report.runs):
-        lines.append("--partial writes what there is of a run, under names that the aligner refuses.")
+        lines.append(
+            "A run that is not whole gets only a receipt, for `align` to see. --partial also writes its records."
+        )
+    lines += _on_unfinished(report, "Have the sender export again with --final once its agent has ended.")
     return [*lines, f"Imported {counted(written, 'run')} into {out}{_tally(report)}."] if report.runs else []
 
 
@@ -36,13 +41,20 @@ def details(run: RunResult) -> list[str]:
 
 
 def _runs(report: Report, where: Callable[[RunResult], str]) -> list[str]:
-    lines = []
+    lines, said = [], set()
     for run in report.runs:
         if len(report.runs) <= _MOST_PLAIN_RUNS_LISTED or details(run):
             lines.append(f"{run.status:<10}  {run.run_id}  {where(run)}")
             if run.status != "failed":  # its error is said apart
-                lines += [f"{'':<10}  {line}" for line in details(run)]
+                lines += [f"{'':<10}  {line}" for line in details(run) if line not in said]
+                said.update(run.notes)  # the same advice under each of 200 lost runs would bury them
     return lines
+
+
+def _on_unfinished(report: Report, advice: str) -> list[str]:
+    gated = (run for run in report.runs if run.status != "failed" and run.records.keys() & {DECISION, LEDGER})
+    count = sum(run.unfinished for run in gated)
+    return [f"{counted(count, 'run')} had not ended, which a gate calls unfinished. {advice}"] if count else []
 
 
 def _tally(report: Report) -> str:

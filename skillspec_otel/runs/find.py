@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
 from skillspec_otel.model.records import DECISION, RSI
+from skillspec_otel.model.seal import LastWrite
 from skillspec_otel.model.text import counted, first_few
 from skillspec_otel.runs.files import Entries, list_folder
 from skillspec_otel.runs.names import FILES, LATE, RECEIPT, RUN_FILES, STAGING, SUMMARY, TRACE, is_runs_own
@@ -143,14 +144,20 @@ def runs_at(found: Input) -> list[Location]:
         return [Location(found.path, trace_id, ranges) for trace_id, ranges in split_traces(found.path)]
 
 
-def last_written_ns(location: Location) -> int:
-    """When the run last grew; 0 if it is gone."""
-    in_directory = [os.path.join(location.path, name) for name in (*FILES.values(), LATE)]
-    latest = 0
-    for path in [location.path] if location.ranges else in_directory:
-        with suppress(OSError):
-            latest = max(latest, os.stat(path).st_mtime_ns)
-    return latest
+def last_write(location: Location) -> LastWrite:
+    """Of a run directory, its own time counts too, since that is all that changes when a file in it is removed."""
+    latest_ns = size = 0
+    for name in "", *FILES.values(), LATE:
+        try:
+            status = os.stat(f"{location.path}/{name}" if name else location.path)
+        except OSError:
+            continue
+        latest_ns = max(latest_ns, status.st_mtime_ns)
+        if stat.S_ISREG(status.st_mode):
+            size += status.st_size
+            if not name:  # it is an RSI file
+                break
+    return LastWrite(latest_ns // 10**6, size)
 
 
 def passed_over(paths: list[str], noun: str, why: str) -> list[str]:

@@ -27,11 +27,13 @@ class LiveWriter:
         self._files: dict[Stream, FileIO] = {}
         self._write(names.RECEIPT, receipt.to_bytes())
 
-    def add_marks(self, marks: Marks) -> None:
-        """Forked processes add marks too, so each starts from what is on disk."""
+    def note(self, marks: Marks, *, ended: bool = False, decided_by_harness: bool = False) -> None:
+        """Add to what the receipt says. Forked processes do so too, so each starts from what is on disk."""
         with locked(self.path, _LOCK_LIMIT_S):
             receipt = read_receipt(list_folder(self.path)) or self._receipt
             receipt.marks |= marks
+            receipt.ended |= ended
+            receipt.decided_by_harness |= decided_by_harness
             self._write(names.RECEIPT, receipt.to_bytes())
 
     def write_decision(self, records: list[bytes]) -> None:

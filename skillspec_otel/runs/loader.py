@@ -24,7 +24,7 @@ from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.lines import split_unchecked
 from skillspec_otel.runs.names import FILES, PARTIAL_FILES
 from skillspec_otel.runs.reader import RunReader
-from skillspec_otel.runs.receipt import Receipt
+from skillspec_otel.runs.receipt import Receipt, hash_of_late_scores
 
 
 class RecordsInFile:
@@ -86,14 +86,18 @@ def _load_imported(reader: RunReader, receipt: Receipt) -> RecordedRun:
         problems=list(receipt.typed_problems),
         seal=receipt.seal,
         extent=receipt.extent,
+        unmet_claims=receipt.unmet_claims,
         resource=receipt.resource,
     )
+    # A decision of which no event arrived has no folder.
+    written = {stream: sealed for stream, sealed in receipt.files.items() if sealed.count or stream != DECISION}
     hashes_now = {stream: sealed.sha256 for stream, sealed in run.stream_seals().items()}
-    hashes_written = {stream: sealed.sha256 for stream, sealed in receipt.files.items()}
+    hashes_written = {stream: sealed.sha256 for stream, sealed in written.items()}
     was_renamed = reader.has_partial_names and not trust.could_mislead(run)
-    if hashes_now != hashes_written or was_renamed:
+    has_other_scores = receipt.late_sha256 not in ("", hash_of_late_scores(reader.late_scores()))
+    if hashes_now != hashes_written or was_renamed or has_other_scores:
         run.problems.append(Problem("changed_since_import"))
-    elif any(len(records[stream]) != written.count for stream, written in receipt.files.items()):
+    elif any(len(records[stream]) != sealed.count for stream, sealed in written.items()):
         run.seal = None  # what was saved of a damaged stream cannot always be told into its records again
     return run
 

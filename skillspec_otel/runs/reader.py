@@ -67,10 +67,8 @@ class RunReader:
         named = self.receipt.run_id if self.receipt else self._location.trace_id
         if self.receipt or self._location.ranges:
             return check_run_id(named, self.path)
-        for stream, field in _RUN_ID_FIELDS.items():
-            if first.get(stream) and type(given := fields_of(stream, first[stream][0]).get(field)) is str:
-                return check_run_id(given, os.path.join(self.path, FILES[stream]))
-        return check_run_id(os.path.basename(os.path.abspath(self.path)), self.path)
+        given = run_id_in(first)
+        return check_run_id(os.path.basename(os.path.abspath(self.path)) if given is None else given, self.path)
 
     def modified_ns(self) -> int:
         """A time for records that give none."""
@@ -149,6 +147,13 @@ class RunReader:
         self.ends.half_written_bytes += reader.half_written_bytes
         if reader.half_written_bytes:
             self.problems.append(Problem("half_written", stream, detail=f"the last line of {path}"))
+
+
+def run_id_in(first: Segment) -> str | None:
+    for stream, field in _RUN_ID_FIELDS.items():
+        if first.get(stream) and type(given := fields_of(stream, first[stream][0]).get(field)) is str:
+            return given
+    return None
 
 
 class _EventHead(msgspec.Struct, gc=False):

@@ -47,6 +47,11 @@ def is_changed(run: RecordedRun) -> bool:
     return status_of(run) == "changed"
 
 
+def is_unfinished(run: RecordedRun) -> bool:
+    """Whether it was sent before it had ended. It is whole, but the start of a ledger can get another verdict."""
+    return run.seal is not None and run.seal.unfinished
+
+
 def obstacle_to_judging(run: RecordedRun) -> Obstacle | None:
     """Why the aligner might give this run a verdict that the original would not get."""
     status = status_of(run)

@@ -27,8 +27,11 @@ def write_imported_run(folder: str, run: RecordedRun) -> None:
     for stream in LEDGER, RSI:
         if stream in run.records:
             write_lines(f"{folder}/{file_names[stream]}", run, stream)
-    if run.late:
-        write_late_scores(folder, run.late)
+    write_late_scores(folder, run.late)
+    write_receipt(folder, run)
+
+
+def write_receipt(folder: str, run: RecordedRun) -> None:
     write_new_file(f"{folder}/{names.RECEIPT}", [receipt_for(run).to_bytes()])
 
 
@@ -53,7 +56,8 @@ def write_lines(path: str, run: RecordedRun, stream: Stream) -> None:
 
 
 def write_late_scores(folder: str, scores: list[bytes]) -> None:
-    write_new_file(f"{folder}/{names.LATE}", [b"".join(score + b"\n" for score in scores)])
+    if scores:
+        write_new_file(f"{folder}/{names.LATE}", [b"".join(score + b"\n" for score in scores)])
 
 
 def _blocks(records: Iterable[bytes], tail: str) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from skillspec_otel.model.run import SpanOrigin
 from skillspec_otel.model.seal import Extent, Seal
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
+from skillspec_otel.wire.escaping import unescaped
 from skillspec_otel.wire.fields import TABLES
 from skillspec_otel.wire.identity import HEAD_DIGITS, checksum
 from skillspec_otel.wire.mapping import FIRST_RAW, raw_text, rebuild
@@ -61,13 +62,15 @@ def origin_of(span: Span) -> SpanOrigin:
 
 def decode(span: Span) -> DecodedSpan:
     """Never raises: a span that is not as it was sent gives what can be saved of it, and its `damage`."""
+    if str(span.attributes.get(keys.FORMAT)) not in ("1", "1.0"):  # that format escaped nothing
+        span.attributes = unescaped(span.attributes)
     attributes = span.attributes
     run_id, key, stream, claimed = (
         str(attributes.get(name, "")) for name in (keys.RUN_ID, keys.RUN_KEY, keys.STREAM, keys.CHECKSUM)
     )
     decoded = DecodedSpan(run_id, key, origin_of(span), stream, claimed)
     with suppress(*_ERRORS_OF_DAMAGE):
-        if (version := _count(attributes.get(keys.FORMAT, keys.FORMAT_VERSION))) != keys.FORMAT_VERSION:
+        if (version := _count(attributes.get(keys.FORMAT, keys.FORMAT_VERSION))) not in keys.READABLE_VERSIONS:
             cause = f"it is in format {version}, which this release does not know, so upgrade skillspec-otel"
             decoded.damage = Damage(cause)
             return decoded
@@ -148,5 +151,6 @@ def _length_of_cut_strings(span: Span) -> int | None:
     lengths = [len(string.encode(errors="replace")) for string in strings]
     longest = max(lengths, default=0)
     as_long = sum(length > longest - _LONGEST_CHARACTER_BYTES for length in lengths)
-    is_under_our_limit = longest <= keys.MAX_STRING_BYTES - _LONGEST_CHARACTER_BYTES
+    longest += 1 if (longest + 1) % 4 == 0 else 0  # for the escape, which has been taken off
+    is_under_our_limit = longest < keys.MAX_STRING_BYTES - _LONGEST_CHARACTER_BYTES
     return longest if as_long > 1 and is_under_our_limit and longest % 4 == 0 else None

@@ -30,6 +30,12 @@ _ONLY_LAYOUT = f"{keys.LAYOUTS}0"
 _SPAN_NAMES = {DECISION: keys.DECISION_SPAN, LEDGER: keys.EXECUTION_SPAN}
 
 
+def seal_span(run_id: str, key: str, seal: Seal, time_ns: int) -> Span:
+    attributes = seal_attributes(seal)
+    attributes |= identity(run_id, key, seal.extent, keys.SEAL_STREAM, 0, seal_texts(attributes))
+    return Span(keys.SEAL_SPAN, time_ns, time_ns, attributes)
+
+
 class _RawRecord(NamedTuple):
     """A record that travels as text."""
 
@@ -84,16 +90,12 @@ class Encoder:
     def seal(self, ends: FileEnds, marks: Marks, *, closed: bool) -> Seal:
         """The seal over everything so far. `marks` are those that the run had before it was masked."""
         streams = {stream: self._hashes[stream].seal(tail) for stream, tail in ends.tails.items()}
-        return Seal(streams, closed, Extent(self.extent.records, ends.trailing), marks | self.masker.marks)
-
-    def seal_span(self, seal: Seal, time_ns: int) -> Span:
-        attributes = seal_attributes(seal)
-        attributes |= identity(self.run_id, self.key, seal.extent, keys.SEAL_STREAM, 0, seal_texts(attributes))
-        return Span(keys.SEAL_SPAN, time_ns, time_ns, attributes)
+        extent = Extent(self.extent.records, ends.trailing)
+        return Seal(streams, closed, extent, marks | self.masker.marks, policy=self.masker.policy_name)
 
     def mark_span(self, marks: Marks, time_ns: int) -> Span:
         """A seal over nothing, which only adds its marks to the run's."""
-        return self.seal_span(Seal({}, False, Extent(), marks), time_ns)
+        return seal_span(self.run_id, self.key, Seal({}, False, Extent(), marks), time_ns)
 
     def identity(self, stream: str = "", first_seq: int = 0, texts: Iterable[bytes] = ()) -> Attributes:
         return identity(self.run_id, self.key, self.extent, stream, first_seq, texts)

@@ -12,6 +12,7 @@ from skillspec_otel.model.records import DECISION, LEDGER, RSI, Records, Stream
 from skillspec_otel.model.seal import Extent
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys
+from skillspec_otel.wire.escaping import escaped
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -72,6 +73,7 @@ def span_id_of(*content: object) -> str:
 def place(span: Span, trace_id: str, parent_id: str, resource: Attributes) -> Span:
     """Put a finished span in its trace. Its id follows from all that it holds, so sending it twice changes nothing."""
     span.trace_id, span.parent_id, span.resource = trace_id, parent_id, resource
+    span.attributes = escaped(span.attributes)
     # The checksum, among the attributes, stands for the events.
     content = (trace_id, parent_id, span.name, span.start_ns, span.end_ns, span.attributes, span.error, span.links)
     span.span_id = span_id_of(content, resource)

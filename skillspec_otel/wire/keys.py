@@ -2,7 +2,8 @@
 
 from typing import Final
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+READABLE_VERSIONS: Final = (1, 2)
 
 MASK: Final = "[MASKED]"
 """What stands in the place of a masked value."""
@@ -76,5 +77,7 @@ POINTER_SPAN: Final = "skillspec.pointer"
 
 MAX_EVENTS: Final = 128
 MAX_STRING_BYTES: Final = 2048
+MAX_VALUE_BYTES: Final = MAX_STRING_BYTES - 1
+"""Which leaves room for the character that `escaping` may put first."""
 MAX_NAME_BYTES: Final = 256
 MAX_SPAN_BYTES: Final = 256 * 2**10

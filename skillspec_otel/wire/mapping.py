@@ -15,7 +15,7 @@ import msgspec
 from skillspec_otel.model.records import DECISION, Fields, event_file_name, fields_of
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.wire.fields import TABLES, Field, Table
-from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_STRING_BYTES, RAW, RUN_ID, SEQ
+from skillspec_otel.wire.keys import EVENT, EXTRA, MAX_VALUE_BYTES, RAW, RUN_ID, SEQ
 from skillspec_otel.wire.values import as_type, clip, split_text
 
 _encode = msgspec.json.Encoder().encode
@@ -65,7 +65,7 @@ class Flattener:
 
         if unknown := self._carry_known(fields, TABLES[stream]):
             own[EXTRA] = _encode(unknown).decode()
-        if len(record) > MAX_STRING_BYTES and not _fits(own):
+        if len(record) > MAX_VALUE_BYTES and not _fits(own):
             return fields, _for_show(own), None
         if record != _lead(stream, seq, own) + (text if is_line else _format(text)):
             style = _style_of(stream, seq, record, own, text)
@@ -143,7 +143,7 @@ class Flattener:
 
 def _fits(attributes: Attributes) -> bool:
     # Many backends store a list as its JSON.
-    return all(len(v.encode() if type(v) is str else _encode(v)) <= MAX_STRING_BYTES for v in attributes.values())
+    return all(len(v.encode() if type(v) is str else _encode(v)) <= MAX_VALUE_BYTES for v in attributes.values())
 
 
 def _style_of(stream: str, seq: int, record: bytes, attributes: Attributes, text: bytes) -> list[str] | None:
@@ -171,7 +171,7 @@ def raw_attributes(pieces: list[str]) -> Attributes:
 
 
 def raw_pieces(record: bytes) -> list[str]:
-    return split_text(record, MAX_STRING_BYTES)
+    return split_text(record, MAX_VALUE_BYTES)
 
 
 # Attributes to record

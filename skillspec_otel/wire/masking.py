@@ -18,12 +18,14 @@ from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes
 from skillspec_otel.wire.credentials import find_credentials, is_credential_name, is_placeholder, may_hold_credential
 from skillspec_otel.wire.fields import COMMAND, TABLES, TASK_HASH, Field, Table
 from skillspec_otel.wire.keys import MASK, MAX_STRING_BYTES
+from skillspec_otel.wire.replayable import masking_spares_the_verdict
 from skillspec_otel.wire.values import clip
 
 Content = Literal["full", "none"]
 
 _TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|(-?\d[\d.eE+-]*+)')
 _HEADER_NAME = re.compile(r"(authorization|cookie)\Z", re.IGNORECASE)
+_CREDENTIAL_RULES_VERSION = 1  # raise it whenever the same text can come out masked otherwise
 _MOST_RESOURCE_ATTRIBUTES = 128
 _SHORTEST_NUMERIC_TOKEN = 6  # below this, a number named `token` is a count or an index
 
@@ -38,6 +40,11 @@ class Policy(Struct, frozen=True, omit_defaults=True):
         if self.content not in ("full", "none"):
             raise InputError("content", f"{self.content!r} is not a choice", "Use 'full' or 'none'")
         _compiled(self.patterns)
+
+    @property
+    def name(self) -> str:
+        """It says nothing of what the patterns are, since one can be the very secret."""
+        return f"credentials-{_CREDENTIAL_RULES_VERSION} content-{self.content} patterns-{len(self.patterns)}"
 
     def __or__(self, other: Policy) -> Policy:
         content: Content = "none" if "none" in (self.content, other.content) else "full"
@@ -83,6 +90,9 @@ class Masker:
 
     def __init__(self, policy: Policy) -> None:
         self.marks = Marks()
+        self.policy_name = policy.name
+        self.is_task_replayable: bool | None = None
+        """None unless this has masked the task."""
         self._withholds_content = policy.content == "none"
         self._patterns = _compiled(policy.patterns)
         self._hides_task = self._withholds_content
@@ -91,20 +101,27 @@ class Masker:
     def text(self, text: str) -> str:
         """The string with its credentials, and whatever the user's patterns match, masked."""
         encoded = text.encode(errors="surrogatepass")
-        ranges = list(find_credentials(encoded))
-        for pattern in self._patterns:
-            ranges += (found.span() for found in pattern.finditer(encoded))
-        for task_hash in self._task_hashes:
-            ranges += (found.span() for found in re.finditer(re.escape(task_hash), encoded))
-        if not ranges:
+        if not (stretches := self._to_mask(encoded)):
             return text
-        kept: list[bytes] = []
-        done = 0
-        for start, end in sorted(found for found in ranges if found[0] < found[1]):
-            if start > done or not kept:
-                kept.append(encoded[done:start])
-            done = max(done, end)
+        kept, done = [], 0
+        for start, end in stretches:
+            kept.append(encoded[done:start])
+            done = end
         return MASK.encode().join([*kept, encoded[done:]]).decode(errors="surrogatepass")
+
+    def _to_mask(self, text: bytes) -> list[tuple[int, int]]:
+        """The start and the end of each stretch, in order. None touches the next."""
+        ranges = list(find_credentials(text))
+        for pattern in self._patterns:
+            ranges += (found.span() for found in pattern.finditer(text))
+        for task_hash in self._task_hashes:
+            ranges += (found.span() for found in re.finditer(re.escape(task_hash), text))
+        stretches: list[tuple[int, int]] = []
+        for start, end in sorted(found for found in ranges if found[0] < found[1]):
+            if stretches and start <= stretches[-1][1]:
+                start, end = stretches[-1][0], max(end, stretches.pop()[1])
+            stretches.append((start, end))
+        return stretches
 
     def setting(self, name: str, value: str) -> str:
         """The value of a named setting, such as a resource attribute, masked."""
@@ -126,8 +143,16 @@ class Masker:
             event = fields_of(DECISION, record) if b'"input"' in record else {}
             task = data.get("input") if type(data := event.get("data")) is dict else None
             if type(task) is str and (self._withholds_content or self.text(task) != task):
+                text = task.encode(errors="surrogatepass")
+                task_hash = sha256(text).hexdigest()
+                self.is_task_replayable = (
+                    self.is_task_replayable is not False
+                    and not self._withholds_content
+                    and event.get("input_sha256") == f"sha256:{task_hash}"
+                    and masking_spares_the_verdict(text, self._to_mask(text))
+                )
                 self._hides_task = True
-                self._task_hashes.add(sha256(task.encode(errors="surrogatepass")).hexdigest().encode())
+                self._task_hashes.add(task_hash.encode())
 
     def _record(self, stream: str, record: bytes) -> bytes:
         body = body_of(stream, record)

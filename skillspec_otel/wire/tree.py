@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from skillspec_otel.model.records import BAD_NEWS, LEDGER
-from skillspec_otel.model.seal import Marks, Seal
+from skillspec_otel.model.seal import Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
-from skillspec_otel.wire.encoder import Encoder
+from skillspec_otel.wire.encoder import Encoder, seal_span
 from skillspec_otel.wire.identity import place, trace_id_of
 from skillspec_otel.wire.values import clip
 
@@ -36,20 +36,18 @@ class SpanTree:
         if self._retime_to_ns is not None:
             self._retime(spans, self._retime_to_ns)
         arranged = [] if self.root_id else [self._root(spans)]
-        items = []
+        items, phases = [], self._phases(spans)
         for span in spans:
             if keys.ITEM_ID in span.attributes or keys.PARENT_ID in span.attributes:
                 items.append(span)
             else:
                 arranged.append(self._place(span, self.root_id))
-        return arranged + self._phases(spans) + self._items(items)
+        arranged += [self._place(phase, parent.span_id if parent else self.root_id) for phase, parent in phases]
+        return arranged + self._items(items)
 
     def seal(self, seal: Seal) -> Span:
-        span = self._encoder.seal_span(seal, self._retime_to_ns or self._encoder.time_ns)
+        span = seal_span(self._encoder.run_id, self._encoder.key, seal, self._retime_to_ns or self._encoder.time_ns)
         return self._place(span, self.root_id)
-
-    def mark(self, marks: Marks, time_ns: int) -> Span:
-        return self._place(self._encoder.mark_span(marks, time_ns), self.root_id)
 
     def _place(self, span: Span, parent_id: str) -> Span:
         return place(span, self.trace_id, parent_id, self._resource)
@@ -67,8 +65,10 @@ class SpanTree:
         self.root_id = self._place(root, "").span_id
         return root
 
-    def _phases(self, spans: list[Span]) -> list[Span]:
+    def _phases(self, spans: list[Span]) -> list[tuple[Span, Span | None]]:
+        """Each with the span that holds its first row, unless rows are spans themselves."""
         phases: dict[str, Span] = {}
+        parents: dict[str, Span | None] = {}
         for span in spans:
             if span.attributes[keys.STREAM] != LEDGER:
                 continue
@@ -77,12 +77,12 @@ class SpanTree:
                 if (phase := phases.get(name)) is None:
                     attributes = self._encoder.identity() | {keys.PHASE: name}
                     phase = phases[name] = Span(labels.phase_span_name(name), time_ns, time_ns, attributes)
-                    phase.parent_id = span.span_id if span.events else self.root_id
+                    parents[name] = span if span.events else None
                 if not phase.start_ns <= time_ns <= phase.end_ns:
                     phase.start_ns, phase.end_ns = min(phase.start_ns, time_ns), max(phase.end_ns, time_ns)
                 if event.name in BAD_NEWS:
                     phase.error = event.name
-        return [self._place(phase, phase.parent_id) for phase in phases.values()]
+        return [(phase, parents[name]) for name, phase in phases.items()]
 
     def _items(self, items: list[Span]) -> list[Span]:
         """Parents first, since a span's id covers its parent's."""
@@ -97,8 +97,9 @@ class SpanTree:
             while waiting:
                 parent, span_id = waiting.pop()
                 for child in children.pop(parent, ()):
+                    item_id = child.attributes.get(keys.ITEM_ID)  # as it is before placing escapes it
                     placed.append(self._place(child, span_id))
-                    if (item_id := child.attributes.get(keys.ITEM_ID)) is not None:
+                    if item_id is not None:
                         waiting.append((item_id, self._item_spans.setdefault(item_id, child.span_id)))
 
         place_under(None, self.root_id)

@@ -10,9 +10,9 @@ class InProcessFollower:
 
     def __init__(self, folder, *, idle_s=0, to=None, mask=()):
         self.spans, self.news = folder / "followed.jsonl", []
-        options, to = export_options("full", mask, "events", restamp=False), to or str(self.spans)
+        options, to = export_options("full", mask, "events", restamp=False, idle=idle_s), to or str(self.spans)
         self.bookmarks = Bookmarks(str(folder / "follow.sqlite"), to, options)
-        self.follower = Follower(to, options, self.bookmarks, idle_s=idle_s, since_ns=None, tell=self.news.append)
+        self.follower = Follower(to, options, self.bookmarks, since_ns=None, tell=self.news.append)
 
     def look_at(self, *paths):
         self.follower.notice(map(str, paths))
