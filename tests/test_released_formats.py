@@ -8,14 +8,14 @@ from contextlib import closing
 
 import pytest
 
-from skillspec_otel import import_runs
+from skillspec_otel import export_runs, import_runs
 from tests.support.command import cli
 from tests.support.following import InProcessFollower
 from tests.support.peers import ROOT
-from tests.support.runs import append_rows, contents, make_run
-from tests.support.spans import exported, imported
+from tests.support.runs import ROWS, append_rows, contents, make_run
+from tests.support.spans import attributes, exported, imported, read_spans
 
-FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FORMAT_1, FORMAT_2 = ROOT / "tests/fixtures/format-1", ROOT / "tests/fixtures/format-2"
 
 
 def test_spans_open(tmp_path):
@@ -62,3 +62,63 @@ def test_follow_goes_on_from_its_bookmarks(tmp_path):
     for back in import_runs(follower.spans, out=tmp_path / "out").runs:
         assert contents(back.path, derived=False) == contents(runs / back.run_id, derived=False)
     assert len(os.listdir(tmp_path / "out")) == 2
+    assert {attributes(span)["skillspec.format"] for span in read_spans(follower.spans)} == {"1", "2"}
+
+
+def test_a_closed_seal_of_format_1_counts_as_ended_and_its_import_can_grow(tmp_path):
+    run = shutil.copytree(FORMAT_1 / "follow/runs/followed", tmp_path / "followed")
+    back = import_runs(FORMAT_1 / "follow/spans.jsonl", out=tmp_path / "out", run="followed").runs
+    assert [(run.status, run.unfinished) for run in back] == [("complete", False)]
+    append_rows(run, {"event": "later"})
+    (grown,) = imported(exported(run), tmp_path / "out").runs
+    assert (grown.path, grown.unfinished) == (back[0].path, True)
+    assert contents(grown.path, derived=False) == contents(run, derived=False)
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_format_2_spans_give_the_stored_runs_and_receipts(tmp_path):
+    runs = import_runs(FORMAT_2 / "spans.jsonl", out=tmp_path).runs
+    assert {run.run_id: (run.status, run.unfinished, run.problem_kinds) for run in runs} == {
+        "ended": ("complete", False, []),
+        "lost": ("incomplete", False, ["lost"]),
+        "masked": ("masked", False, []),
+        "unfinished": ("complete", True, []),
+        "unreadable": ("incomplete", False, ["unreadable"]),
+    }
+    assert files_in(tmp_path) == files_in(FORMAT_2 / "imported")
+
+
+def test_format_2_is_still_what_is_written(tmp_path):
+    def carried(spans):
+        own = [span for span in spans if attributes(span)["skillspec.run.id"] == "ended"]
+        records = [span for span in own if span["name"] != "skillspec.seal"]
+        return [(span["name"], attributes(span), list(map(attributes, span.get("events", ())))) for span in records]
+
+    run = shutil.copytree(FORMAT_2 / "imported/ended", tmp_path / "ended")
+    assert carried(exported(run)) == carried(read_spans(FORMAT_2 / "spans.jsonl"))
+
+
+def test_format_2_receipts_are_replaced_by_their_runs(tmp_path):
+    out = shutil.copytree(FORMAT_2 / "imported", tmp_path / "out")
+    assert cli("show", out, "--json", code=3).statuses == ["complete", "masked", "complete", "incomplete", "incomplete"]
+    for run_id in "lost", "unreadable":
+        (back,) = imported(exported(make_run(tmp_path, run_id)), out).runs
+        assert (back.status, back.path) == ("complete", str(out / run_id))
+
+
+def test_new_goes_on_from_its_state_of_format_2(tmp_path):
+    run, state = make_run(tmp_path, "followed"), json.loads((FORMAT_2 / "new/state.json").read_text())
+    spans = shutil.copy(FORMAT_2 / "new/spans.jsonl", tmp_path / "followed.jsonl")
+    with InProcessFollower(tmp_path) as follower:
+        path, destination = follower.bookmarks.path, follower.bookmarks._destination
+    with closing(sqlite3.connect(path)) as database, database:
+        row = [destination, os.fsencode(run), json.dumps(state["bookmark"])]
+        database.execute("INSERT INTO sent_v1 VALUES (?, ?, ?)", row)
+        database.execute("INSERT INTO last_sent VALUES (?, ?)", [destination, json.dumps(state["last_sent"])])
+    export_runs(run, to=spans, new=True, state=path)
+    assert sum(len(span.get("events", ())) for span in read_spans(spans)) == 4 + len(ROWS)
+    (back,) = import_runs(spans, out=tmp_path / "out").runs
+    assert contents(back.path, derived=False) == contents(run, derived=False)
