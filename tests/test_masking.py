@@ -8,10 +8,11 @@ import pytest
 
 from skillspec_otel import export_runs, import_runs
 from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.replayable import PHRASES_OF_THE_ALIGNER
 from tests.support.command import cli
 from tests.support.peers import shared
 from tests.support.runs import aligner_status, append_rows, compact, make_run
-from tests.support.spans import exported, imported
+from tests.support.spans import attributes, exported, imported
 
 # Put together here, so that no scanner takes this file for a leak.
 S = "Zq7" + "xW9k" * 9
@@ -172,3 +173,21 @@ def test_a_ledger_that_does_not_travel_is_evidence_withheld(tmp_path, ledgers, s
     assert (back.status, (tmp_path / "out/run-1/events").exists()) == (status, status == "complete")
     shutil.rmtree(tmp_path / "out")
     assert imported(exported(run) + earlier, tmp_path / "out").runs[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "is_replayable"),
+    [
+        ("deploy with token=hunter2hunter2", {}, True),
+        ("deploy it in the background with token=hunter2hunter2", {}, True),
+        ("nothing is masked here", {}, False),
+        ("deploy with token=hunter2hunter2", {"content": "none"}, False),
+        ("review the secret plan", {"mask": "secret plan"}, False),
+        *((f"run it {phrase.upper()}", {"mask": "BACKGROUND"}, False) for phrase in PHRASES_OF_THE_ALIGNER),
+    ],
+)
+def test_a_seal_names_its_policy_and_says_whether_a_masked_task_is_replayable(tmp_path, task, options, is_replayable):
+    seal = attributes(exported(make_run(tmp_path, task=task), **options)[-1])
+    assert (seal.get("skillspec.seal.task") == "replayable") == is_replayable
+    content, patterns = options.get("content", "full"), int("mask" in options)
+    assert seal["skillspec.seal.policy"] == f"credentials-1 content-{content} patterns-{patterns}"

@@ -209,3 +209,14 @@ def test_exporting_twice_or_with_workers_gives_the_same_spans(tmp_path):
     cli("export", tmp_path / "runs", "--to", tmp_path / "one", "--jobs", 1)
     cli("export", shutil.copytree(tmp_path / "runs", tmp_path / "copy"), "--to", tmp_path / "two", "--jobs", 2)
     assert (tmp_path / "one").read_bytes() == (tmp_path / "two").read_bytes()
+
+
+@pytest.mark.parametrize("profile", ["events", "attributes"])
+@pytest.mark.parametrize("text", ['{"a": 1.0}', "[1 , 2]", ' "quoted"', "^", "^[", "[" + "1," * 3000 + "1]"])
+def test_no_string_on_a_span_is_json_that_a_backend_could_respell(tmp_path, profile, text):
+    run = make_run(tmp_path, task=text, rows=[{"event": "a", "message": text, "other": {"text": text}}])
+    spans = exported(run, profile=profile)
+    strings = [value for span in spans for value in attributes(span).values() if isinstance(value, str)]
+    assert [value for value in strings if value.lstrip().startswith(("{", "[", '"'))] == []
+    (back,) = imported(spans, tmp_path / "out").runs
+    assert contents(back.path, derived=False) == contents(run, derived=False)
