@@ -1,5 +1,5 @@
 # To Jaeger, and counts of routes and violations for Prometheus to scrape. They count spans as they pass, so a run
-# that is exported twice counts twice.
+# that is exported twice counts twice. With `export --new` or `--follow`, it counts once.
 receivers:
   otlp:
     protocols:

@@ -22,7 +22,7 @@ jobs:
         run: make agent # yours; it leaves runs in .skillspec/traces
       - name: Ship
         if: ${{ !cancelled() }}
-        run: skillspec-otel export
+        run: skillspec-otel export --final
       - name: Gate
         if: ${{ !cancelled() }}
         run: >-
