@@ -17,7 +17,7 @@ from tests.support.following import InProcessFollower
 from tests.support.gating import END, HARMLESS, VIOLATION, Project, without_runs, written
 from tests.support.hosts import Host
 from tests.support.runs import append_rows, compact, contents, make_run
-from tests.support.servers import Collector, Jaeger, forwarding_to, free_port, get
+from tests.support.servers import Collector, Jaeger, eventually, forwarding_to, free_port, get
 from tests.support.spans import attributes, exported, imported, read_spans, write_spans
 from tests.support.stand_ins import StandIn, relay
 
@@ -324,13 +324,14 @@ def test_2000_runs_through_a_collector_that_samples_nine_traces_in_ten(tmp_path,
     def is_absent(number):
         return relay(f"{jaeger.url}/api/v3/traces/{trace_id_of(f'r{number:04}')}")[0] == 404
 
-    eventually(lambda: not all(map(is_absent, range(1990, 2000))))  # stopping it would drop what it has not decided on
+    # Stopping it any sooner would drop what it has not yet decided on or forwarded.
+    eventually(lambda: sum(map(is_absent, range(2000))) < 260, 120)
     collector.stop()
     judged = two_thousand.gate("--from", jaeger.url, "--since=1h", "--wait=0s", code=3)
     absent = set(filter(is_absent, range(2000)))
     named = {int(run_id[1:]) for run_id, verdict in judged.items() if verdict == "unproven lost"}
     edges_of_gaps = {n for n in absent if {max(n - 1, 0), min(n + 1, 1999)} - absent}
-    assert 100 < len(absent) < 300
+    assert len(absent) > 100
     assert edges_of_gaps <= named <= absent
 
 
