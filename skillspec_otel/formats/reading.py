@@ -85,7 +85,8 @@ class _ChunkReader:
 
     def _read_documents(self, text: bytes) -> None:
         failures: list[_Failure] = []
-        if (hole_at := text.find(_HOLE)) >= 0:
+        hole_at = text.find(_HOLE) if b"\0" in text else -1  # one byte is found many times faster
+        if hole_at >= 0:
             text = re.sub(_HOLE + b"+", lambda hole: b"\n" + b" " * (len(hole[0]) - 2) + b"\n", text)
         for offset, document in _documents(text, document_starts(text)):
             try:
