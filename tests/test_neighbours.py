@@ -17,7 +17,7 @@ from tests.support.following import InProcessFollower
 from tests.support.gating import END, HARMLESS, VIOLATION, Project, without_runs, written
 from tests.support.hosts import Host
 from tests.support.runs import append_rows, compact, contents, make_run
-from tests.support.servers import Collector, Jaeger, eventually, forwarding_to, free_port, get
+from tests.support.servers import Collector, Jaeger, eventually, free_port, get
 from tests.support.spans import attributes, exported, imported, read_spans, write_spans
 from tests.support.stand_ins import StandIn, relay
 
@@ -318,7 +318,9 @@ def test_2000_runs_through_a_collector_that_samples_nine_traces_in_ten(tmp_path,
     jaeger = running(Jaeger(tmp_path / "jaeger", "memory"))
     policy = {"name": "p", "type": "probabilistic", "probabilistic": {"sampling_percentage": 90}}
     sampling = {"tail_sampling": {"decision_wait": "100ms", "policies": [policy]}}
-    collector = running(Collector(tmp_path, processors=sampling, exporters=forwarding_to(jaeger)))
+    # The sampler hands on each trace alone, which would overflow the usual queue of 1,000.
+    exporters = {"otlp_http": {"endpoint": jaeger.endpoint, "sending_queue": {"queue_size": 20_000}}}
+    collector = running(Collector(tmp_path, processors=sampling, exporters=exporters))
     export_runs(two_thousand.folder / "copies", endpoint=collector.endpoint)
 
     def is_absent(number):
