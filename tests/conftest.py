@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.gating import Project
 from tests.support.peers import PEERS, shared
 
 pytest_plugins = ["tests.support.servers"]
@@ -23,6 +24,11 @@ def _own_environment(tmp_path_factory):
         patch.setenv("PYTHONWARNINGS", "error")  # in the commands that tests run, too
         patch.setenv("PATH", str(PEERS), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
 
 
 @pytest.fixture(scope="session")

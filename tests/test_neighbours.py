@@ -24,11 +24,6 @@ from tests.support.stand_ins import StandIn, relay
 UNDATED = [{"event": "a"}, END]
 
 
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
-
-
 def in_a_row(folder, count, prefix="r", seconds_ago=1000):
     """Runs that were last written a second apart, in the order of their numbers."""
     return [written(make_run(folder, f"{prefix}{n}", rows=UNDATED), seconds_ago - n) for n in range(count)]

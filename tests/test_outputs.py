@@ -1,15 +1,17 @@
 """No output takes the place of an input, and what is reported as imported is on the disk."""
 
+import errno
 import gzip
 import os
 import shutil
+import threading
 
 import pytest
 
-from skillspec_otel import export_runs, import_runs
-from skillspec_otel.ingest import store
+from skillspec_otel import InputError, export_runs, import_runs
+from skillspec_otel.system import flushing
 from tests.support.command import cli
-from tests.support.gating import END, HARMLESS, Project
+from tests.support.gating import END, HARMLESS
 from tests.support.runs import make_run
 
 INPUTS = [
@@ -24,8 +26,7 @@ SPANS = ["spans/plain", "spans/packed.gz"]
 
 
 @pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path)
+def project(project, tmp_path):
     project.only_run = project.run(HARMLESS, END)
     (tmp_path / "spans").mkdir()
     export_runs(project.runs, to=tmp_path / "spans/plain")
@@ -86,10 +87,22 @@ def test_every_file_and_folder_of_an_import_is_flushed(tmp_path, monkeypatch):
     assert {path.stat().st_ino for path in [tmp_path, out, *out.rglob("*")]} <= flushed
 
 
-@pytest.mark.skipif(not store.CAN_FLUSH_FILE_SYSTEM, reason="only Linux can flush one file system")
+@pytest.mark.skipif(not flushing.CAN_FLUSH_FILE_SYSTEM, reason="only Linux can flush one file system")
 def test_many_runs_are_flushed_together_once_they_are_all_written(tmp_path, monkeypatch):
     export_runs([make_run(tmp_path, f"run-{number}") for number in range(20)], to=tmp_path / "spans")
-    written, flush = [], store.flush_file_system
-    monkeypatch.setattr(store, "flush_file_system", lambda out: written.extend(os.listdir(out)) or flush(out))
+    written, flush = set(), flushing.flush_file_system
+    monkeypatch.setattr(flushing, "flush_file_system", lambda out: written.update(os.listdir(out)) or flush(out))
     import_runs(tmp_path / "spans", out=tmp_path / "out")
     assert sum(name.startswith("run-") for name in written) == 20
+
+
+@pytest.mark.skipif(not flushing.CAN_FLUSH_FILE_SYSTEM, reason="only Linux can flush one file system")
+def test_a_failed_write_that_only_an_early_flush_hears_of_fails_the_import(tmp_path, monkeypatch):
+    def fails_in_the_background(out):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError(errno.EIO, "Input/output error")
+
+    export_runs([make_run(tmp_path, f"run-{number}") for number in range(20)], to=tmp_path / "spans")
+    monkeypatch.setattr(flushing, "flush_file_system", fails_in_the_background)
+    with pytest.raises(InputError, match="Input/output error"):
+        import_runs(tmp_path / "spans", out=tmp_path / "out")

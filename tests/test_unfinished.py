@@ -6,18 +6,13 @@ import pytest
 
 from skillspec_otel import export_runs, import_runs
 from tests.support.command import cli
-from tests.support.gating import END, HARMLESS, VIOLATION, Project, written
+from tests.support.gating import END, HARMLESS, VIOLATION, written
 from tests.support.hosts import Host
 from tests.support.peers import shared
 from tests.support.runs import aligner_status, append_rows, contents
 from tests.support.spans import exported, imported, write_spans
 
 FAILED_ONCE = {"event": "requirement_failed", "phase": "gather", "requirement": "list_changes"}
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
 
 
 def gate_on(project, spans, code):

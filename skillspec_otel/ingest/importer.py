@@ -32,10 +32,13 @@ def import_source(source: Source, out: str, workers: Workers, *, write_partial: 
         on_disk = [found.name for found in reading.runs_on_disk]
         report.notes += passed_over(on_disk, "path", "with runs that are not spans, and need no importing")
         if reading.index:
-            with open_store(out, reading.index.run_ids(), write_partial=write_partial, on_wait=on_wait) as store:
+            run_ids = reading.index.run_ids()
+            with open_store(out, run_ids, write_partial=write_partial, on_wait=on_wait) as (store, flush):
                 import_some = partial(_import_some, store, source.selection)
                 for done in workers.map(import_some, _in_tasks(reading.index.runs())):
                     report.add(done)
+                    if flush:
+                        flush.keep_up()
                     workers.progress(f"Imported {counted(len(report.runs), 'run')}")
     found_ids = {run.run_id for run in report.runs}
     report.errors += source.not_found(found_ids, reading.spans_seen or 0, has_errors=bool(report.errors))

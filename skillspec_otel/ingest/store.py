@@ -21,7 +21,7 @@ from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.receipt import Receipt, read_receipt, receipt_for
 from skillspec_otel.runs.writer import write_imported_run, write_receipt
 from skillspec_otel.system.files import move, move_if_free
-from skillspec_otel.system.flushing import CAN_FLUSH_FILE_SYSTEM, flush_file_system, flush_folder, flush_tree
+from skillspec_otel.system.flushing import CAN_FLUSH_FILE_SYSTEM, FileSystemFlush, flush_folder, flush_tree
 from skillspec_otel.system.locks import locked
 from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.scratch import new_name, remove_folder
@@ -33,8 +33,10 @@ _MOST_RUNS_FLUSHED_SINGLY = 8
 
 
 @contextmanager
-def open_store(out: str, run_ids: set[str], *, write_partial: bool, on_wait: Callable[[], None]) -> Iterator[Store]:
-    """Be the only import at work in `out`, for runs with these ids."""
+def open_store(
+    out: str, run_ids: set[str], *, write_partial: bool, on_wait: Callable[[], None]
+) -> Iterator[tuple[Store, FileSystemFlush | None]]:
+    """Be the only import at work in `out`, for runs with these ids. Only many runs are flushed together."""
     staging = os.path.join(out, names.STAGING)
     with file_errors(out, "write"):
         os.makedirs(out, exist_ok=True)
@@ -42,10 +44,11 @@ def open_store(out: str, run_ids: set[str], *, write_partial: bool, on_wait: Cal
             try:
                 remove_folder(staging)  # an import that was killed leaves one
                 os.mkdir(staging)
-                flushes_at_end = CAN_FLUSH_FILE_SYSTEM and len(run_ids) > _MOST_RUNS_FLUSHED_SINGLY
-                yield Store(out, run_ids, write_partial=write_partial, flushes_new_runs=not flushes_at_end)
-                if flushes_at_end:
-                    flush_file_system(out)
+                are_many = len(run_ids) > _MOST_RUNS_FLUSHED_SINGLY
+                flush = FileSystemFlush(out) if are_many and CAN_FLUSH_FILE_SYSTEM else None
+                yield Store(out, run_ids, write_partial=write_partial, flushes_new_runs=not flush), flush
+                if flush:
+                    flush.finish()
                 for folder in out, os.path.dirname(os.path.abspath(out)):
                     with suppress(PermissionError):  # the folder above need not be ours to read
                         flush_folder(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import sys
+import threading
 
 CAN_FLUSH_FILE_SYSTEM = sys.platform == "linux"
 
@@ -32,6 +33,34 @@ def flush_file_system(folder: str) -> None:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     finally:
         os.close(descriptor)
+
+
+class FileSystemFlush:
+    """One `flush_file_system` in parts. They run beside the work that writes, so little is left for its end."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._thread: threading.Thread | None = None
+        self._error: OSError | None = None
+
+    def keep_up(self) -> None:
+        """Start on what has been written so far, unless the last part is still under way."""
+        if not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._flush_part, daemon=True)
+            self._thread.start()
+
+    def finish(self) -> None:
+        flush_file_system(self._folder)
+        if self._thread:
+            self._thread.join()
+        if self._error:  # the system tells of a failed write only once
+            raise self._error
+
+    def _flush_part(self) -> None:
+        try:
+            flush_file_system(self._folder)
+        except OSError as error:
+            self._error = error
 
 
 def _flush(path: str, mode: int) -> None:
