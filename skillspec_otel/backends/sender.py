@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from skillspec_otel.backends.retry import Retries
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats import otlp_json_writer, otlp_protobuf_writer
-from skillspec_otel.formats.common import S, halves, requests
+from skillspec_otel.formats.common import EncodedSpan, S, Writer, halves, requests
+from skillspec_otel.formats.otlp_json_writer import OTLP_JSON
+from skillspec_otel.formats.otlp_protobuf_writer import OTLP_PROTOBUF
 from skillspec_otel.model.errors import RejectedError
-from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
 
 
@@ -18,16 +18,21 @@ class TooLargeError(Exception):
     pass
 
 
+def writer_for(settings: SendSettings) -> Writer:
+    return OTLP_JSON if settings.is_json else OTLP_PROTOBUF
+
+
 class Sender(ABC):
     def __init__(self, settings: SendSettings, retries: Retries) -> None:
         self.settings = settings
         self.retries = retries
+        self.writer = writer_for(settings)
 
-    def send(self, spans: list[Span]) -> None:
+    def send(self, spans: list[EncodedSpan]) -> None:
         """Raises BackendError unless every span was accepted."""
-        self.send_encoded(spans, otlp_json_writer.encode if self.settings.is_json else otlp_protobuf_writer.encode)
+        self.send_any(spans, self.writer.request)
 
-    def send_encoded(self, spans: list[S], encode: Callable[[list[S]], bytes]) -> None:
+    def send_any(self, spans: list[S], encode: Callable[[list[S]], bytes]) -> None:
         """The same for spans of any type, given how to make a request of some in the settings' protocol."""
         for some, body in requests(spans, encode):
             try:
@@ -37,7 +42,7 @@ class Sender(ABC):
                     problem = f"it refuses even one span, of {len(body):,} bytes, as too large"
                     raise RejectedError(self.settings.target.shown, problem, "Allow requests of 256 KiB") from None
                 for half in halves(some):
-                    self.send_encoded(half, encode)
+                    self.send_any(half, encode)
 
     def check_accepted(self, rejected_spans: int, message: str) -> None:
         if rejected_spans:

@@ -12,6 +12,7 @@ import msgspec
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings, Target, resource_settings
 from skillspec_otel.doctor.local import Check
+from skillspec_otel.export.seals import UnsentSeal
 from skillspec_otel.ingest.read import read_source
 from skillspec_otel.ingest.selection import PROBE_PREFIX, Selection
 from skillspec_otel.ingest.source import Source
@@ -45,9 +46,9 @@ def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers
     probes["large"] = _spans(f"{prefix}-large", [row | {"text": "x" * 200_000}], now_ns, span_events=False)
     old = _spans(f"{prefix}-old", [row], now_ns - 8 * _DAY_NS, span_events=False)
     with closing(open_sender(settings)) as sender:
-        sender.send([span for spans in probes.values() for span in spans])
+        sender.send([sender.writer.span(span) for spans in probes.values() for span in spans])
         with suppress(RejectedError):  # it then does not come back, which says the same
-            sender.send(old)
+            sender.send(list(map(sender.writer.span, old)))
     checks = [Check("sending", "ok", f"{settings.target.shown} accepted the probe runs {prefix}-*")]
     if not backend:
         return [*checks, Check("reading", "warning", "nothing was read back", "Add --from URL to see what arrives")]
@@ -76,7 +77,8 @@ def _spans(run_id: str, rows: list[Fields], time_ns: int, *, span_events: bool =
     tree, ends = SpanTree(encoder, resource), FileEnds({LEDGER: "\n"})
     first, *others = map(msgspec.json.encode, rows)
     spans = tree.arrange(encoder.encode({LEDGER: [first, *(b"\n" + row for row in others)]}, ends))
-    return [*spans, tree.seal(encoder.seal(ends, Marks(), closed=True))]
+    seal = UnsentSeal(run_id, encoder.key, encoder.seal(ends, Marks(), closed=True), time_ns, tree.root_id, resource)
+    return [*spans, seal.span(neighbours=[])]
 
 
 def _diagnose(back: dict[str, RecordedRun]) -> list[Check]:

@@ -13,12 +13,14 @@ from typing import IO
 from msgspec import Struct
 
 from skillspec_otel.backends.send import open_sender
+from skillspec_otel.backends.sender import writer_for
 from skillspec_otel.backends.settings import SendSettings
 from skillspec_otel.export.exporter import ExportOptions, RunExporter
 from skillspec_otel.export.inputs import Exported, find_exportable, name_of_run, no_runs_found
 from skillspec_otel.export.seals import Sealed, SealQueue, UnsentSeal
 from skillspec_otel.export.sinks import Destination, LineSink, Outbox, Sink
 from skillspec_otel.export.unreadable import unreadable_seals
+from skillspec_otel.formats.common import EncodedSpan
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.results import Report, RunResult, failed_run
@@ -164,8 +166,9 @@ class _SenderOnDemand:
 
     def __init__(self, settings: SendSettings) -> None:
         self._settings = settings
+        self.writer = writer_for(settings)
 
-    def send(self, spans: list[Span]) -> None:
+    def send(self, spans: list[EncodedSpan]) -> None:
         with closing(open_sender(self._settings)) as sender:
             sender.send(spans)
 

@@ -10,8 +10,8 @@ from typing import IO, Generic, Protocol, TypeVar
 from skillspec_otel.backends.retry import PATIENCE_S
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats import otlp_json_writer
-from skillspec_otel.formats.common import requests
+from skillspec_otel.formats.common import EncodedSpan, Writer, requests
+from skillspec_otel.formats.otlp_json_writer import OTLP_JSON
 from skillspec_otel.model.errors import BackendError, RejectedError, file_errors
 from skillspec_otel.model.spans import Span
 from skillspec_otel.system.files import read_at
@@ -21,8 +21,7 @@ Destination = str | SendSettings
 """A file, `-` for standard output, or a backend."""
 Owner = TypeVar("Owner")
 
-_RECORDS_A_REQUEST = 2500  # about 1 MB of JSON
-_ATTRIBUTES_A_RECORD = 4
+_BYTES_A_REQUEST = 2**20
 _LONGEST_LINE_BYTES = 2**22
 _LINE_START, _LINE_END = b'{"resourceSpans":', b"]}]}]}"
 
@@ -34,7 +33,9 @@ def name_of(to: Destination) -> str:
 
 
 class Sink(Protocol):
-    def send(self, spans: list[Span]) -> None:
+    writer: Writer
+
+    def send(self, spans: list[EncodedSpan]) -> None:
         """Raises BackendError or, for a file, OSError."""
 
 
@@ -46,21 +47,21 @@ class Outbox(Generic[Owner]):
         self.outage: BackendError | None = None
         """Once the backend is down, nothing more is tried."""
         self._sink = sink
-        self._spans: list[Span] = []
+        self._spans: list[EncodedSpan] = []
         self._owners: dict[Owner, None] = {}
-        self._records = 0
+        self._bytes = 0
 
     def add(self, owner: Owner, spans: Iterable[Span]) -> None:
-        for span in spans:
+        for span in map(self._sink.writer.span, spans):  # at once, while it is still in the processor's cache
             self._spans.append(span)
             self._owners[owner] = None
-            self._records += len(span.events) + len(span.attributes) // _ATTRIBUTES_A_RECORD
-            if self._records >= _RECORDS_A_REQUEST:
+            self._bytes += len(span.content)
+            if self._bytes >= _BYTES_A_REQUEST:
                 self.flush()
 
     def flush(self) -> None:
         spans, owners = self._spans, self._owners
-        self._spans, self._owners, self._records = [], {}, 0
+        self._spans, self._owners, self._bytes = [], {}, 0
         failure = self.outage
         if spans and not failure:
             try:
@@ -74,21 +75,25 @@ class Outbox(Generic[Owner]):
 
 
 class LineSink:
+    writer = OTLP_JSON
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
-    def send(self, spans: list[Span]) -> None:
-        self._file.writelines(line for _, line in requests(spans, otlp_json_writer.encode))
+    def send(self, spans: list[EncodedSpan]) -> None:
+        self._file.writelines(line for _, line in requests(spans, self.writer.request))
         self._file.flush()
 
 
 class AppendingSink:
     """Opens the file for each write, so that it can be rotated, and mends what an interrupted write left."""
 
+    writer = OTLP_JSON
+
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def send(self, spans: list[Span]) -> None:
+    def send(self, spans: list[EncodedSpan]) -> None:
         os.makedirs(os.path.dirname(os.path.abspath(self._path)), exist_ok=True)
         with open(self._path, "ab+") as file:
             size = file.tell()

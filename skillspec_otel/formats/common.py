@@ -1,4 +1,4 @@
-"""What the dialects' readers share."""
+"""What the dialects' readers and writers share."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ import binascii
 import re
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from skillspec_otel.model.spans import MAX_REQUEST_BYTES, Attributes, Batch, Span
 
 S = TypeVar("S")
-"""A span: ours, or the SDK's."""
+"""A span: one of ours that is encoded already, or the SDK's."""
 
 SpanFilter = Callable[[bytes], object]
 """Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
 
-_MOST_REMEMBERED = 8192
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]*)")
 _skim_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -57,8 +56,23 @@ def read_rows(
     return Batch([convert(row) for row in rows if wanted(row)], seen=len(rows), is_backends_reply=is_backends_reply)
 
 
-def by_resource(spans: list[Span]) -> Iterator[tuple[Attributes, Iterator[Span]]]:
-    return groupby(spans, key=lambda span: span.resource)
+class EncodedSpan(msgspec.Struct, gc=False):
+    """A span as it will stand in a request. Its resource goes there only once, for all the spans that have it."""
+
+    content: bytes
+    resource: Attributes
+
+
+class Writer(NamedTuple):
+    """One of OTLP's encodings."""
+
+    span: Callable[[Span], EncodedSpan]
+    request: Callable[[list[EncodedSpan]], bytes]
+
+
+def by_resource(spans: list[EncodedSpan]) -> Iterator[tuple[Attributes, list[bytes]]]:
+    for resource, group in groupby(spans, key=lambda span: span.resource):
+        yield resource, [span.content for span in group]
 
 
 def requests(spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tuple[list[S], bytes]]:
@@ -73,20 +87,3 @@ def requests(spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tup
 
 def halves(spans: list[S]) -> tuple[list[S], list[S]]:
     return spans[: len(spans) // 2], spans[len(spans) // 2 :]
-
-
-class Encodings(dict[tuple[str, Any], bytes]):
-    """Attributes as they are written, remembered, since most recur: an event's name, a position, a millisecond.
-
-    To a dict, 1, 1.0 and True are one key, and telling them apart would slow every export. So each attribute that we
-    send has one type, which a test checks, and the spans of other code never come here.
-    """
-
-    def __init__(self, encode: Callable[[str, Any], bytes]) -> None:
-        self._encode = encode
-
-    def __missing__(self, pair: tuple[str, Any]) -> bytes:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        self[pair] = encoded = self._encode(*pair)
-        return encoded

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from skillspec_otel.ingest import late_scores
 from skillspec_otel.ingest.draft import Draft
 from skillspec_otel.ingest.index import SpansOfRun
 from skillspec_otel.ingest.selection import origin_from_records
 from skillspec_otel.ingest.unsealed import assemble_unsealed, keep_earlier_items
 from skillspec_otel.model.problems import kinds_of
-from skillspec_otel.model.run import Origin, RecordedRun
+from skillspec_otel.model.run import NEVER_NS, Origin, RecordedRun, SpanOrigin
 from skillspec_otel.runs import trust
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.decoder import DecodedSpan
@@ -50,7 +48,9 @@ def assemble(spans: SpansOfRun, earlier: EarlierImports = _nothing_earlier) -> l
             runs.append(run)
         elif drafts[run.key].is_named_in_cut_input or not drafts[run.key].new_claims.isdisjoint(run.unmet_claims):
             if not run.unmet_claims:
-                _origin(run).add(origin_from_records(replace(run, records={})))  # it may be of any time
+                _origin(run).add_span(
+                    SpanOrigin(run.trace_id, start_ns=0, end_ns=NEVER_NS, resource=run.resource)
+                )  # of any time
             runs.append(run)
         elif any(run.former_keys) or any(span.key in ("", run.key) for span in late):
             _origin(run).add(origin_from_records(run))  # no span of its own says when it ran, or of which skill

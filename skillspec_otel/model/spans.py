@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.errors import SkillSpecOtelError
 
-# We send str, bool, int, float and tuples of str, and one type under each key: see `formats.common.Encodings`.
+# We send str, bool, int, float and tuples of str, and one type under each key, which the writers of OTLP rely on.
 # A backend may hand back any JSON value, or bytes.
 Attributes = dict[str, Any]
 

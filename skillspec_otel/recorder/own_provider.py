@@ -77,7 +77,7 @@ def _open_destination(environ: Mapping[str, str]) -> Send:
     if exporter == "console":
         return ConsoleSpanExporter().export
     settings = send_settings(environ)
-    return partial(open_sender(settings).send_encoded, encode=_encoder(as_json=settings.is_json))
+    return partial(open_sender(settings).send_any, encode=_encoder(as_json=settings.is_json))
 
 
 def _encoder(*, as_json: bool) -> Callable[[list[ReadableSpan]], bytes]:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from skillspec_otel.model.records import BAD_NEWS, LEDGER
-from skillspec_otel.model.seal import Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
-from skillspec_otel.wire.encoder import Encoder, seal_span
+from skillspec_otel.wire.encoder import Encoder
 from skillspec_otel.wire.identity import place, trace_id_of
 from skillspec_otel.wire.values import clip
 
@@ -44,10 +43,6 @@ class SpanTree:
                 arranged.append(self._place(span, self.root_id))
         arranged += [self._place(phase, parent.span_id if parent else self.root_id) for phase, parent in phases]
         return arranged + self._items(items)
-
-    def seal(self, seal: Seal) -> Span:
-        span = seal_span(self._encoder.run_id, self._encoder.key, seal, self._retime_to_ns or self._encoder.time_ns)
-        return self._place(span, self.root_id)
 
     def _place(self, span: Span, parent_id: str) -> Span:
         return place(span, self.trace_id, parent_id, self._resource)

@@ -8,7 +8,8 @@ import re
 
 from backports import zstd
 
-from skillspec_otel.formats import chunks, otlp_protobuf_writer
+from skillspec_otel.formats import chunks
+from skillspec_otel.formats.otlp_protobuf_writer import OTLP_PROTOBUF
 from skillspec_otel.formats.reading import read_chunk
 from skillspec_otel.model.times import format_time
 
@@ -72,7 +73,7 @@ def _protobuf(spans):
     spans = copy.deepcopy(spans)
     for holder in (holder for span in spans for holder in (span, *span.events)):
         holder.attributes = {key: tuple(v) if isinstance(v, list) else v for key, v in holder.attributes.items()}
-    return otlp_protobuf_writer.encode(spans)
+    return OTLP_PROTOBUF.request(list(map(OTLP_PROTOBUF.span, spans)))
 
 
 def dumps(value):

@@ -3,7 +3,8 @@
 import json
 
 from skillspec_otel import export_runs, import_runs
-from skillspec_otel.formats.otlp_json_writer import encode
+from skillspec_otel.export.seals import UnsentSeal
+from skillspec_otel.formats.otlp_json_writer import OTLP_JSON
 from skillspec_otel.model.seal import FileEnds, Marks
 from skillspec_otel.wire.encoder import Encoder
 from skillspec_otel.wire.masking import Policy
@@ -62,4 +63,5 @@ def forged(run_id, file_name="000001.a.json", key=None):
     encoder, ending = Encoder(run_id, Policy(), time_ns=10**18, key=key), FileEnds({"decision": ""})
     tree = SpanTree(encoder, {})
     spans = tree.arrange(encoder.encode({"decision": [f'{file_name}\n{{"seq":1}}'.encode()]}, ending))
-    return encode([*spans, tree.seal(encoder.seal(ending, Marks(), closed=True))])
+    seal = UnsentSeal(run_id, encoder.key, encoder.seal(ending, Marks(), closed=True), 10**18, tree.root_id, {})
+    return OTLP_JSON.request([OTLP_JSON.span(span) for span in [*spans, seal.span([])]])
