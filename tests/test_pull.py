@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
 from skillspec_otel import export_runs, import_runs
-from skillspec_otel.backends import query
+from skillspec_otel.backends import searching
 from skillspec_otel.wire.identity import trace_id_of
 from tests.support.command import cli
 from tests.support.hosts import Host
@@ -84,7 +84,7 @@ def test_jaegers_limit_is_raised_or_lowered_as_needed(tmp_path, running, monkeyp
         make_run(tmp_path / "runs", f"run-{number}")
     export_runs(tmp_path / "runs", endpoint=jaeger.endpoint)
     for first_limit in 5000, 10:
-        monkeypatch.setattr(query, "_FIRST_LIMIT", first_limit)
+        monkeypatch.setattr(searching, "_FIRST_LIMIT", first_limit)
         assert len(import_runs(from_url=jaeger.url, since="2026-01-01", out=tmp_path / str(first_limit)).runs) == 30
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from skillspec_otel.backends.query import Backend, Reply, Search
+from skillspec_otel.backends.query import Backend, Search
+from skillspec_otel.backends.replies import Reply
 from skillspec_otel.model.errors import RejectedError
 from skillspec_otel.model.times import format_time
 
@@ -34,12 +35,14 @@ class Jaeger(Backend):
         for service in [search.service] if search.service else services:
             for tag in [dict([tag]) for tag in search.tags] or [{}]:
                 try:
-                    yield from self.exhaust(partial(ask, service, tag), search.since_ns, search.until_ns)
+                    yield from self.searcher.every_hit(partial(ask, service, tag), search.since_ns, search.until_ns)
                 except RejectedError:
                     if not self._has_v3 or ask == self._search_v3:
                         raise
                     # One NaN in anybody's span fails the old API's whole answer.
-                    yield from self.exhaust(partial(self._search_v3, service, tag), search.since_ns, search.until_ns)
+                    yield from self.searcher.every_hit(
+                        partial(self._search_v3, service, tag), search.since_ns, search.until_ns
+                    )
 
     def _v3_services(self) -> list[str] | None:
         answer = self.ask("/api/v3/services")

@@ -1,11 +1,10 @@
-"""What Jaeger, Tempo and Zipkin have in common: asking for traces, and searching without paging."""
+"""What Jaeger, Tempo and Zipkin have in common: asking for traces, by id and by search."""
 
 from __future__ import annotations
 
-import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 from urllib.parse import urlencode
@@ -15,6 +14,8 @@ from msgspec.structs import replace
 from urllib3 import BaseHTTPResponse
 
 from skillspec_otel.backends.connection import CONNECTIONS, Connection
+from skillspec_otel.backends.replies import Reply
+from skillspec_otel.backends.searching import Searcher
 from skillspec_otel.backends.settings import with_path
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, RejectedError
@@ -24,16 +25,11 @@ from skillspec_otel.system.stopping import result_of
 
 Parameters = Mapping[str, str | int]
 
-_TRACE_ID_KEY = b'"traceI'
-_REST_OF_TRACE_ID = re.compile(rb'[Dd]"\s*:\s*"([^"]*)"')
-_OVERLAP_BYTES = 128  # enough for an id that straddles two blocks
+_OVERLAP_BYTES = 1024  # enough for an id and its time that straddle two blocks
 _BLOCK_BYTES = 2**20
 _MAX_REPLY_BYTES = 2**33
 _SMALL_ANSWER_S = 20.0
-_FIRST_LIMIT = 5000
 _WEEK_NS = 7 * 86_400 * 10**9
-_SMALLEST_LIMIT = 10
-_LARGEST_LIMIT = 2**18  # Tempo's
 
 
 class Search(msgspec.Struct, frozen=True):
@@ -42,15 +38,6 @@ class Search(msgspec.Struct, frozen=True):
     service: str | None
     tags: tuple[tuple[str, str], ...]
     """Find traces that have any one of these span attributes; with none, find every trace."""
-
-
-class Reply(msgspec.Struct):
-    path: str
-    """A scratch file that holds the answer."""
-    trace_ids: set[str]
-    """As the backend spells them. Links count too, which errs on the safe side of a limit."""
-    is_cut: bool = False
-    """The backend says that it left spans out."""
 
 
 class Backend(ABC):
@@ -64,8 +51,7 @@ class Backend(ABC):
         self.notes: list[str] = []
         self.errors: list[BackendError] = []
         self._scratch = scratch
-        self._limit = _FIRST_LIMIT
-        self._largest_limit = _LARGEST_LIMIT
+        self.searcher = Searcher(connection.target.shown, self.longest_window_ns)
 
     @abstractmethod
     def is_there(self) -> bool:
@@ -122,49 +108,12 @@ class Backend(ABC):
         headers = {"accept": "application/json", "accept-encoding": "identity"}
         return self.connection.request(self._url(path, parameters), self._save, headers=headers)
 
-    def exhaust(self, ask: Callable[[int, int, int], Reply | None], since_ns: int, until_ns: int) -> Iterator[Reply]:
-        """Every hit of `ask(since_ns, until_ns, limit)`. After a full answer, ask for more, or for less time."""
-        windows = [(since_ns, until_ns)]
-        while windows:
-            since_ns, until_ns = windows.pop()
-            if until_ns - since_ns > self.longest_window_ns:
-                windows += [(since_ns, edge := until_ns - self.longest_window_ns), (edge, until_ns)]
-                continue
-            reply, is_full = self._as_many_as_allowed(ask, since_ns, until_ns)
-            if not is_full:
-                yield from filter(None, [reply])
-            elif until_ns - since_ns >= 2 * 10**9:
-                middle = (since_ns + until_ns) // 2 // 10**9 * 10**9
-                windows += [(since_ns, middle), (middle, until_ns)]
-            else:
-                problem = f"one second holds more traces than the {self._limit:,} that a search may return"
-                raise BackendError(self.connection.target.shown, problem, "Raise its limit, or pull runs by --run")
-
     def _trace_or_error(self, trace_id: str) -> Reply | None:
         try:
             return self.trace(trace_id)
         except RejectedError as error:  # too large for it, say, which must not stop the other runs
             self.errors.append(BackendError(f"{error.place}, trace {trace_id}", error.problem, error.next_step))
             return None
-
-    def _as_many_as_allowed(
-        self, ask: Callable[[int, int, int], Reply | None], since_ns: int, until_ns: int
-    ) -> tuple[Reply | None, bool]:
-        allowed = 0
-        while True:
-            try:
-                reply = ask(since_ns, until_ns, self._limit)
-            except RejectedError as refusal:
-                if self._limit <= _SMALLEST_LIMIT or not re.search(
-                    "limit|depth|traces", refusal.problem, re.IGNORECASE
-                ):
-                    raise
-                self._limit = self._largest_limit = max(self._limit // 2, allowed, _SMALLEST_LIMIT)
-                continue
-            is_full = reply is not None and len(reply.trace_ids) >= self._limit
-            if not is_full or self._limit >= self._largest_limit:
-                return reply, is_full
-            allowed, self._limit = self._limit, min(self._limit * 8, self._largest_limit)
 
     def _url(self, path: str, parameters: Parameters | None) -> str:
         url = with_path(self.connection.target.url, path)
@@ -179,22 +128,13 @@ class Backend(ABC):
             raise self.connection.refusal(response, f"See {self.name}'s log and limits", kind)
         shown = self.connection.target.shown
         with self._scratch.new_file() as file:
-            reply, overlap = Reply(file.name, set()), b""
+            reply, overlap = Reply(file.name), b""
             for block in response.stream(_BLOCK_BYTES):
                 if not file.tell() and not block.lstrip().startswith((b"{", b"[")):
                     raise BackendError(shown, "it answered with something other than JSON", "Check the credentials")
                 file.write(block)
                 if file.tell() > _MAX_REPLY_BYTES:
                     raise BackendError(shown, "one answer is larger than 8 GiB", "Ask for a shorter time")
-                reply.trace_ids |= _trace_ids_in(overlap + block)
+                reply.note_traces_in(overlap + block)
                 overlap = (overlap + block[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         return reply
-
-
-def _trace_ids_in(text: bytes) -> set[str]:
-    """The values of `traceId` and `traceID` in some of an answer. Their number says whether a search hit its limit.
-
-    An answer can be gigabytes, so it is not parsed for this, and `split` is much faster than a pattern alone.
-    """
-    found = map(_REST_OF_TRACE_ID.match, text.split(_TRACE_ID_KEY)[1:])
-    return {each[1].decode(errors="replace") for each in found if each}

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from skillspec_otel.backends.query import Backend, Reply, Search
+from skillspec_otel.backends.query import Backend, Search
+from skillspec_otel.backends.replies import Reply
 
 _UNSEARCHED_NS = 30 * 10**9
 _NO_SUCH_TRACE = "0" * 31 + "1"
@@ -48,7 +49,9 @@ class Tempo(Backend):
         conditions += (
             [f"resource.service.name = {json.dumps(search.service, ensure_ascii=False)}"] if search.service else []
         )
-        hits = self.exhaust(partial(self._search, f"{{ {' && '.join(conditions)} }}"), search.since_ns, search.until_ns)
+        hits = self.searcher.every_hit(
+            partial(self._search, f"{{ {' && '.join(conditions)} }}"), search.since_ns, search.until_ns
+        )
         yield from self.traces(
             sorted({trace_id.zfill(32) for reply in hits for trace_id in reply.trace_ids if trace_id.isalnum()})
         )

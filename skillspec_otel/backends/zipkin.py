@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from skillspec_otel.backends.query import Backend, Parameters, Reply, Search
+from skillspec_otel.backends.query import Backend, Parameters, Search
+from skillspec_otel.backends.replies import Reply
 
 
 class Zipkin(Backend):
@@ -20,7 +21,7 @@ class Zipkin(Backend):
     def search(self, search: Search) -> Iterator[Reply]:
         service = {"serviceName": search.service.lower()} if search.service else {}
         for tag in [{"annotationQuery": f"{key}={value}"} for key, value in search.tags] or [{}]:
-            yield from self.exhaust(partial(self._search, service | tag), search.since_ns, search.until_ns)
+            yield from self.searcher.every_hit(partial(self._search, service | tag), search.since_ns, search.until_ns)
 
     def _search(self, query: Parameters, since_ns: int, until_ns: int, limit: int) -> Reply | None:
         end_ms = -(-until_ns // 10**6)

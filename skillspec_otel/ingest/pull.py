@@ -6,7 +6,8 @@ import re
 import time
 from collections.abc import Callable, Iterable
 
-from skillspec_otel.backends.query import Backend, Reply, Search
+from skillspec_otel.backends.query import Backend, Search
+from skillspec_otel.backends.replies import Reply
 from skillspec_otel.ingest.assemble import assemble
 from skillspec_otel.ingest.index import RunIndex
 from skillspec_otel.ingest.source import Source

@@ -30,7 +30,8 @@ from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch
 from skillspec_otel.system.workers import Workers
 
 if TYPE_CHECKING:
-    from skillspec_otel.backends.query import Backend, Reply
+    from skillspec_otel.backends.query import Backend
+    from skillspec_otel.backends.replies import Reply
     from skillspec_otel.conventions.boundary import Boundary
 
 IsReady = Callable[[Iterator[RecordedRun]], bool]
@@ -106,7 +107,7 @@ class Reading:
                 self._read(_tasks_of_replies(backend, replies))
 
             Pull(self.source, backend, self.index, read, self._workers.progress).run()
-        self.report.add(Report(errors=[*backend.errors], notes=backend.notes))
+        self.report.add(Report(errors=[*backend.errors, *backend.searcher.errors], notes=backend.notes))
 
     def note_losses_outside_window(self) -> None:
         selection, unmet = self.source.selection, self.index.claims.still_unmet()

@@ -114,11 +114,13 @@ class Tempo(StandIn):
         if end - start > 168 * 3600:
             return 400, b"range specified by start and end exceeds 168h0m0s"
         end = min(end, time.time() - 30)
-        hits = [
-            {"traceID": trace_id.lstrip("0"), "rootServiceName": "skillspec"}
+        starts_ns = {
+            trace_id: [group.scope_spans[0].spans[0].start_time_unix_nano for group in groups.values()]
             for trace_id, groups in self.traces.items()
-            if any(
-                start <= group.scope_spans[0].spans[0].start_time_unix_nano / 1e9 <= end for group in groups.values()
-            )
+        }
+        hits = [
+            {"traceID": trace_id.lstrip("0"), "rootServiceName": "skillspec", "startTimeUnixNano": str(min(times))}
+            for trace_id, times in starts_ns.items()
+            if any(start <= time_ns / 1e9 <= end for time_ns in times)
         ]
         return 200, {"traces": hits[:limit], "metrics": {}}
