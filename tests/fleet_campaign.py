@@ -24,14 +24,15 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from skillspec_otel import config, export_runs
-from skillspec_otel.backends.query import Backend, Reply
+from skillspec_otel.backends.query import Backend
+from skillspec_otel.backends.replies import Reply
 from skillspec_otel.gate import align, specs
 from skillspec_otel.gate.aligner import Aligner
 from skillspec_otel.ingest.importer import import_source
 from skillspec_otel.system.workers import Workers
 from tests.support.following import InProcessFollower
 from tests.support.peers import ROOT
-from tests.support.runs import aligner_status, append_rows, compact, decide
+from tests.support.runs import aligner_status, append_rows, compact, copy_as, decide
 from tests.support.spans import attributes, read_spans
 
 CASES_A_FLEET = 50
@@ -58,7 +59,8 @@ class World:
 
     def __init__(self, folder):
         self.spec = shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", folder)
-        self.decided = [decide(self.spec, "review this", folder / "decided") for _ in range(RUNS)]
+        decided = decide(self.spec, "review this", folder / "decided")
+        self.decided = [copy_as(decided, folder / f"run-{number}") for number in range(RUNS)]  # the same ids each time
         self._statuses, self._alignments = {}, {}
 
     def fails(self, run):
@@ -186,7 +188,7 @@ class CappedStore(Backend):
     name = "the stand-in"
 
     def __init__(self, spans, scratch, rng, most_hits, served):
-        super().__init__(SimpleNamespace(close=lambda: None), scratch)
+        super().__init__(SimpleNamespace(close=lambda: None, target=SimpleNamespace(shown=self.name)), scratch)
         self._spans, self._rng, self._most_hits, self._served = spans, rng, most_hits, served
 
     def is_there(self):

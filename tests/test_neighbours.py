@@ -16,10 +16,10 @@ from tests.support.command import cli
 from tests.support.following import InProcessFollower
 from tests.support.gating import END, HARMLESS, VIOLATION, Project, without_runs, written
 from tests.support.hosts import Host
-from tests.support.runs import append_rows, compact, contents, make_run
-from tests.support.servers import Collector, Jaeger, eventually, free_port, get
+from tests.support.runs import append_rows, compact, contents, copy_as, make_run
+from tests.support.servers import Collector, Jaeger, Zipkin, eventually, free_port, get
 from tests.support.spans import attributes, exported, imported, read_spans, write_spans
-from tests.support.stand_ins import StandIn, relay
+from tests.support.stand_ins import StandIn, Tempo, relay
 
 UNDATED = [{"event": "a"}, END]
 
@@ -228,6 +228,20 @@ def test_a_recorders_run_that_the_hosts_queue_dropped_is_named(tmp_path):
     assert [run.status for run in host.back()] == ["complete"] * 3
 
 
+def test_a_recorders_late_row_that_is_lost_shows_once_a_neighbour_arrives(tmp_path):
+    recorder = (host := Host(tmp_path)).recorder()
+    with recorder.run("grown") as run:
+        run.record("row")
+    delivered = host.spans()
+    run.record("native_search")
+    recorder.flush()
+    host.exporter.clear()
+    with recorder.run("next") as run:
+        run.record("row")
+    (tmp_path / "spans").write_bytes(encode_spans([*delivered, *host.spans()]).SerializeToString())
+    assert not_whole(import_runs(tmp_path / "spans", out=tmp_path / "out")) == {"grown": ["later_export_lost"]}
+
+
 def test_a_loss_outside_the_window_is_a_note(tmp_path):
     written(make_run(tmp_path / "runs", "old", rows=UNDATED), 7200)
     make_run(tmp_path / "runs", "new", rows=UNDATED)
@@ -302,10 +316,7 @@ def two_thousand(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("fleet"))
     original = project.run(HARMLESS, END)
     for number in range(2000):
-        for name, content in contents(original, derived=False).items():
-            (path := project.folder / f"copies/r{number:04}" / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.replace(original.name.encode(), b"r%04d" % number))
-        written(project.folder / f"copies/r{number:04}", 2400 - number)
+        written(copy_as(original, project.folder / f"copies/r{number:04}"), 2400 - number)
     return project
 
 
@@ -338,6 +349,30 @@ def test_the_same_through_a_shipped_config_is_green(tmp_path, running, two_thous
     env = {"JAEGER_OTLP": jaeger.grpc, "DECISION_WAIT": "100ms", "METRICS": f"127.0.0.1:{free_port()}"}
     export_runs(two_thousand.folder / "copies", endpoint=running(Collector(tmp_path, config, env)).endpoint)
     assert len(two_thousand.gate("--from", jaeger.url, "--since=1h", "--wait", code=0)) == 2000
+
+
+def test_the_same_through_the_config_for_zipkin_is_green(tmp_path, running, two_thousand):
+    zipkin = running(Zipkin(tmp_path / "zipkin"))
+    collector = running(Collector(tmp_path, "zipkin.yaml", {"ZIPKIN_SPANS": f"{zipkin.url}/api/v2/spans"}))
+    export_runs(two_thousand.folder / "copies", endpoint=collector.endpoint)
+    collector.stop()
+    assert len(two_thousand.gate("--from", zipkin.url, "--since=1h", "--wait", code=0)) == 2000
+
+
+def test_the_same_through_the_config_for_tempo_is_green(tmp_path, running, two_thousand):
+    tempo = running(Tempo())
+    collector = running(Collector(tmp_path, "tempo.yaml", {"TEMPO_OTLP": tempo.endpoint}))
+    export_runs(two_thousand.folder / "copies", endpoint=collector.endpoint)
+    collector.stop()
+    assert len(two_thousand.gate("--from", tempo.url, "--since=1h", code=0)) == 2000
+
+
+def test_the_same_through_the_archive_is_green(tmp_path, running, two_thousand):
+    (archive := tmp_path / "archive").mkdir()
+    collector = running(Collector(tmp_path, "file-archive.yaml", {"ARCHIVE_DIR": str(archive)}))
+    export_runs(two_thousand.folder / "copies", endpoint=collector.endpoint)
+    collector.stop()
+    assert len(two_thousand.gate(archive, code=0)) == 2000
 
 
 def test_a_share_of_the_fleet_campaign():

@@ -66,6 +66,14 @@ def contents(run, derived=True):
     return {path.relative_to(run).as_posix(): path.read_bytes() for path in paths if path.exists()}
 
 
+def copy_as(run, copy):
+    """A copy whose id is the name of its folder."""
+    for name, content in contents(run, derived=False).items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_bytes(content.replace(run.name.encode(), copy.name.encode()))
+    return copy
+
+
 def corpus_runs():
     return sorted([*shared("corpus/runs").iterdir(), *shared("corpus/public-run").iterdir()])
 
