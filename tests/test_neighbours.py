@@ -364,7 +364,7 @@ def test_the_same_through_the_config_for_tempo_is_green(tmp_path, running, two_t
     collector = running(Collector(tmp_path, "tempo.yaml", {"TEMPO_OTLP": tempo.endpoint}))
     export_runs(two_thousand.folder / "copies", endpoint=collector.endpoint)
     collector.stop()
-    assert len(two_thousand.gate("--from", tempo.url, "--since=1h", code=0)) == 2000
+    assert len(two_thousand.gate("--from", tempo.url, "--since=1h", "--wait", code=0)) == 2000
 
 
 def test_the_same_through_the_archive_is_green(tmp_path, running, two_thousand):
