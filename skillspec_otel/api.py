@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from skillspec_otel import config
-from skillspec_otel.config import Access, PathLike, Paths, Telemetry
+from skillspec_otel.config import Access, PathLike, Paths, Patterns, Telemetry
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.times import Moment, parse_moment
@@ -35,7 +34,8 @@ def export_runs(
     state: PathLike | None = None,
     since: Moment | None = None,
     content: Literal["full", "none"] = "full",
-    mask: str | Iterable[str] = (),
+    mask: Patterns = (),
+    keep: Patterns = (),
     profile: Literal["events", "attributes"] = "events",
     restamp: bool = False,
     verify: str | None = None,
@@ -54,7 +54,8 @@ def export_runs(
         raise InputError("--verify", "spans that go to a file cannot be read back", "Choose a file or a backend")
     backend = None if verify is None else config.query_target(verify, access)
     inputs, since_ns = config.paths_or_default(paths), parse_moment(since, time.time_ns(), "--since")
-    options = config.export_options(content, mask, profile, restamp=restamp, idle=idle, final=final)
+    policy = config.policy_of(content, mask, keep)
+    options = config.export_options(policy, profile, restamp=restamp, idle=idle, final=final)
     if new:
         from skillspec_otel.export.new import export_new
 

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from skillspec_otel.conventions.boundary import Boundary
     from skillspec_otel.export.exporter import ExportOptions
     from skillspec_otel.ingest.source import Source
+    from skillspec_otel.wire.policy import Policy
 
+Patterns = str | Iterable[str]
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
@@ -148,9 +150,14 @@ def source_of(paths: Paths | None, boundary: PathLike | None = None, **options: 
     )
 
 
+def policy_of(content: Literal["full", "none"], mask: Patterns | None, keep: Patterns | None) -> Policy:
+    from skillspec_otel.wire.policy import Policy, as_patterns
+
+    return Policy(content, as_patterns(mask or ()), as_patterns(keep or ()))
+
+
 def export_options(
-    content: Literal["full", "none"],
-    mask: str | Iterable[str] | None,
+    policy: Policy,
     profile: str,
     *,
     restamp: bool,
@@ -158,12 +165,11 @@ def export_options(
     final: bool = False,
 ) -> ExportOptions:
     from skillspec_otel.export.exporter import DEFAULT_IDLE_S, ExportOptions
-    from skillspec_otel.wire.masking import Policy
 
     if profile not in ("events", "attributes"):
         raise InputError("profile", f"{profile!r} is not a choice", "Use 'events' or 'attributes'")
     return ExportOptions(
-        policy=Policy(content, tuple(sorted(as_strings(mask or ())))),
+        policy=policy,
         span_events=profile == "events",
         restamp=restamp,
         idle_s=DEFAULT_IDLE_S if idle is None else idle,

@@ -9,6 +9,11 @@ from contextlib import closing
 import pytest
 
 from skillspec_otel import export_runs, import_runs
+from skillspec_otel.export import bookmarks
+from skillspec_otel.runs.files import list_folder
+from skillspec_otel.runs.names import RECEIPT
+from skillspec_otel.runs.receipt import read_receipt
+from skillspec_otel.wire.policy import Policy
 from tests.support.command import cli
 from tests.support.following import InProcessFollower
 from tests.support.peers import ROOT
@@ -51,11 +56,7 @@ def test_follow_goes_on_from_its_bookmarks(tmp_path):
     runs = shutil.copytree(FORMAT_1 / "follow/runs", tmp_path / "runs")
     shutil.copy(FORMAT_1 / "follow/spans.jsonl", tmp_path / "followed.jsonl")
     with InProcessFollower(tmp_path) as follower:
-        # A bookmark is filed under absolute paths, so the stored ones are put in under this test's.
-        with closing(sqlite3.connect(follower.bookmarks.path)) as database, database:
-            for name, bookmark in json.loads((FORMAT_1 / "follow/bookmarks.json").read_text()).items():
-                row = [follower.bookmarks._destination, os.fsencode(runs / name), json.dumps(bookmark)]
-                database.execute("INSERT INTO sent_v1 VALUES (?, ?, ?)", row)
+        follower.put_bookmarks(runs, json.loads((FORMAT_1 / "follow/bookmarks.json").read_text()))
         append_rows(runs / "followed", {"event": "later"})
         follower.look_at(runs / "followed", runs / "lone")
     assert follower.spans.read_text().count('"name":"skillspec.run"') == 2
@@ -63,6 +64,10 @@ def test_follow_goes_on_from_its_bookmarks(tmp_path):
         assert contents(back.path, derived=False) == contents(runs / back.run_id, derived=False)
     assert len(os.listdir(tmp_path / "out")) == 2
     assert {attributes(span)["skillspec.format"] for span in read_spans(follower.spans)} == {"1", "2"}
+
+
+def test_bookmarks_are_filed_where_the_first_release_filed_them():
+    assert bookmarks._name_of("/spans", Policy("none", ("a",))) == "24b46507ffe414cbfadfa41a6408142a"
 
 
 def test_a_closed_seal_of_format_1_counts_as_ended_and_its_import_can_grow(tmp_path):
@@ -76,7 +81,10 @@ def test_a_closed_seal_of_format_1_counts_as_ended_and_its_import_can_grow(tmp_p
 
 
 def files_in(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    def content(path):
+        return read_receipt(list_folder(path.parent)) if path.name == RECEIPT else path.read_bytes()
+
+    return {path.relative_to(folder): content(path) for path in folder.rglob("*") if path.is_file()}
 
 
 def test_format_2_spans_give_the_stored_runs_and_receipts(tmp_path):
@@ -95,7 +103,10 @@ def test_format_2_is_still_what_is_written(tmp_path):
     def carried(spans):
         own = [span for span in spans if attributes(span)["skillspec.run.id"] == "ended"]
         records = [span for span in own if span["name"] != "skillspec.seal"]
-        return [(span["name"], attributes(span), list(map(attributes, span.get("events", ())))) for span in records]
+        return [
+            (span["name"], attributes(span) | {"skillspec.policy": ""}, list(map(attributes, span.get("events", ()))))
+            for span in records
+        ]
 
     run = shutil.copytree(FORMAT_2 / "imported/ended", tmp_path / "ended")
     assert carried(exported(run)) == carried(read_spans(FORMAT_2 / "spans.jsonl"))

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.errors import BackendError, InputError
 from skillspec_otel.model.spans import Attributes
+from skillspec_otel.model.text import first_words
 
 Exporter = Literal["otlp", "console", "none"]
 EXPORTER_VARIABLE = "OTEL_TRACES_EXPORTER"
@@ -60,7 +61,7 @@ class Target(Struct, frozen=True, kw_only=True):
         secrets = [word for _, value in self.headers for word in value.split()] + re.findall("=([^&]+)", query)
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "[MASKED]") if len(secret) > 3 else text
-        return " ".join(text.split())[:300]
+        return first_words(text, 300)
 
 
 class SendSettings(Struct, frozen=True):

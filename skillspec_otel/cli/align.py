@@ -20,7 +20,7 @@ from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
 from skillspec_otel.report import summary
-from skillspec_otel.report.display import masked_gate, masked_run
+from skillspec_otel.report.display import masked_gate, masked_run, with_masks_noted
 from skillspec_otel.report.run_tree import RunTree, tree_of
 from skillspec_otel.report.terminal import gate_lines
 from skillspec_otel.system.workers import Workers
@@ -43,6 +43,7 @@ _MOST_LINES_A_SECTION = 60
 @click.option("--html", metavar="FILE", help="Write one self-contained page.")
 @click.option("--publish", is_flag=True, help="Send each verdict as a late score, to --endpoint or --to.")
 @options.destination
+@options.masking()
 @options.telemetry
 @options.jobs
 @options.as_json
@@ -69,6 +70,7 @@ def command(
     """
     files = {form: given.pop(form) for form in ("junit", "markdown", "html")}
     to, endpoint, protocol = (given.pop(name) for name in ("to", "endpoint", "protocol"))
+    policy = config.policy_of("full", given.pop("mask"), given.pop("keep"))
     if (to or endpoint) and not publish:
         raise click.UsageError("--to and --endpoint say where --publish sends verdicts. To read runs, use --from.")
     destination = config.destination(to, endpoint, protocol, given["deadline"]) if publish else None
@@ -82,10 +84,11 @@ def command(
     verdicts: list[Span] = []
 
     def on_judged(run: RecordedRun, judgement: Judgement) -> None:
+        with_masks_noted(run)
         if files["html"]:
             trees.append(tree_of(masked_run(run), _MOST_LINES_A_SECTION))
         if publish and judgement.verdict and run.records:
-            verdicts.append(verdict_span(run, judgement, resource))
+            verdicts.append(verdict_span(run, judgement, resource, policy))
 
     try:
         gate = align(
@@ -95,6 +98,7 @@ def command(
             allow_unproven=allow_unproven,
             spec_history=spec_history,
             reports=reports,
+            policy=policy,
             on_judged=on_judged,
         )
     except SkillSpecOtelError as error:  # the reports must still say that the gate did not pass

@@ -11,6 +11,7 @@ import click
 from skillspec_otel.cli.output import say_error
 from skillspec_otel.model.errors import Exit, InputError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.version import __version__
+from skillspec_otel.report.display import masked_text
 from skillspec_otel.system.output import STANDARD_OUTPUT, guard_standard_streams, standard_output
 
 _MODULES = {
@@ -26,6 +27,14 @@ _MODULES = {
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # it can quote what the user typed
+            if (masked := masked_text(error.format_message())) == error.format_message():
+                raise
+            raise click.UsageError(masked, error.ctx) from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -14,6 +14,7 @@ from skillspec_otel.doctor.local import configuration, local_checks
 from skillspec_otel.doctor.probes import probe
 from skillspec_otel.model.errors import BackendError, Exit
 from skillspec_otel.model.text import printable
+from skillspec_otel.report.display import masked_text
 from skillspec_otel.system.workers import Workers
 
 
@@ -55,7 +56,7 @@ def command(
         for check in checks:
             lines.append(f"{check.status:<8}{check.name:<12}{check.found}")
             lines += [f"{'':<20}{check.mend}."] if check.mend else []
-        show("\n".join(map(printable, lines)))
+        show("\n".join(printable(masked_text(line)) for line in lines))
     for failure in errors:
         say_error(failure)
     if errors:

@@ -33,6 +33,7 @@ def number(text: str) -> int | float:
 @click.option("--turn", metavar="ID", help="The turn that it judges.")
 @click.option("--key", default="", metavar="KEY", help="If several runs have this id: the key in the one's receipt.")
 @options.destination
+@options.masking()
 @options.as_json
 def command(
     run_id: str,
@@ -45,6 +46,8 @@ def command(
     to: str | None,
     endpoint: str | None,
     protocol: str | None,
+    mask: tuple[str, ...],
+    keep: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Score a run after the fact. The next import puts the score in its rsi.late.jsonl.
@@ -59,7 +62,7 @@ def command(
         raise click.BadParameter("give all 32 digits of the key", param_hint="--key")
     now_ns, item_id = time.time_ns(), new_late_id()
     item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
-    span = score_span(item, now_ns, key, resource_settings(os.environ))
+    span = score_span(item, now_ns, key, resource_settings(os.environ), config.policy_of("full", mask, keep))
     send_scores([span], config.destination(to, endpoint, protocol))
     sent_id = unescaped(span.attributes)[keys.RUN_ID]
     if as_json:

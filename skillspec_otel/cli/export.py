@@ -26,7 +26,7 @@ from skillspec_otel.report.transfer import describe_export
     default="full",
     help="With none, withhold task text, command arguments, messages and payloads. Such runs cannot be aligned.",
 )
-@click.option("--mask", multiple=True, metavar="REGEX", help="Mask what matches, besides credentials. Repeatable.")
+@options.masking()
 @click.option(
     "--profile",
     type=click.Choice(["events", "attributes"]),
@@ -90,12 +90,11 @@ def command(paths: tuple[str, ...] | None, follow: bool, as_json: bool, **given:
     if given["verify"] is not None or given["final"] or given["deadline"] is not None:
         raise click.UsageError("--follow goes on until it is stopped, so it takes no --verify, --final or --deadline.")
     _check_standard_output_is_free(destination(), as_json=as_json)
+    policy = config.policy_of(given["content"], given["mask"], given["keep"])
     follow_until_stopped(
         paths,
         config.destination(given["to"], given["endpoint"], given["protocol"], deadline=math.inf),
-        config.export_options(
-            given["content"], given["mask"], given["profile"], restamp=given["restamp"], idle=given["idle"]
-        ),
+        config.export_options(policy, given["profile"], restamp=given["restamp"], idle=given["idle"]),
         since_ns=parse_moment(given["since"], time.time_ns(), "--since"),
         state=given["state"],
         as_json=as_json,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import threading
@@ -10,9 +9,8 @@ from contextlib import closing
 from typing import NoReturn
 
 import click
-import msgspec
 
-from skillspec_otel.cli.output import say, say_error, show
+from skillspec_otel.cli.output import print_json, say, say_error
 from skillspec_otel.export.bookmarks import Bookmarks
 from skillspec_otel.export.exporter import ExportOptions
 from skillspec_otel.export.follow import Follower, News
@@ -42,7 +40,7 @@ def follow_until_stopped(
         elif isinstance(news, str):
             say(news)
         elif as_json:
-            show(json.dumps({"runs": [msgspec.to_builtins(news)]}))
+            print_json({"runs": [news]}, indent=None)
         else:
             say("  ".join([f"{news.status:<10}", news.run_id, *(details(news) if news.status != "open" else ())]))
 

@@ -10,8 +10,10 @@ import click
 
 from skillspec_otel.cli.output import progress
 from skillspec_otel.model.times import parse_duration_s
+from skillspec_otel.report import display
 from skillspec_otel.system.names import expand_wildcards
 from skillspec_otel.system.workers import Workers, default_processes
+from skillspec_otel.wire.policy import Policy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,6 +57,21 @@ def paths(metavar: str) -> Callable[[F], F]:
     """Any number of paths, as `paths`; None if there are none."""
     return click.argument(
         "paths", nargs=-1, metavar=metavar, callback=lambda _, __, given: expand_wildcards(given) or None
+    )
+
+
+def _for_display_too(_: click.Context, parameter: click.Parameter, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    display.mask_also(Policy(patterns=patterns) if parameter.name == "mask" else Policy(keep=patterns))
+    return patterns
+
+
+def masking(*, only_for_display: bool = False) -> Callable[[F], F]:
+    """Both options always apply to what the command shows. They are read first, so that no error comes before them."""
+    shared: dict[str, Any] = {"multiple": True, "metavar": "REGEX", "callback": _for_display_too, "is_eager": True}
+    shared["expose_value"] = not only_for_display
+    return together(
+        click.option("--mask", help="Mask what matches, besides credentials. Repeatable.", **shared),
+        click.option("--keep", help="Take what matches for no credential. Repeatable.", **shared),
     )
 
 

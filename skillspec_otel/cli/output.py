@@ -14,6 +14,7 @@ import msgspec
 from skillspec_otel.model.errors import ClosedPipeError, SkillSpecOtelError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.text import printable
+from skillspec_otel.report.display import masked_error, masked_json, masked_text
 from skillspec_otel.system.output import replacing, standard_output
 
 if TYPE_CHECKING:
@@ -49,22 +50,16 @@ def progress(text: str) -> None:
 
 def say(message: object) -> None:
     _progress.clear()
-    click.echo(printable(message), err=True)
+    click.echo(printable(masked_text(str(message))), err=True)
 
 
 def say_error(error: SkillSpecOtelError) -> None:
     if not isinstance(error, ClosedPipeError):  # as other programs do, since `| head` is no fault
-        say(f"error: {_as_words(error)}")
-
-
-def _as_words(error: SkillSpecOtelError) -> str:
-    from skillspec_otel.report.display import masked_error  # masking is slow to import, and most runs have no error
-
-    return str(masked_error(error))
+        say(f"error: {masked_error(error)}")
 
 
 def show(text: str) -> None:
-    """Print a result that has already been made printable."""
+    """Print a result that has already been masked and made printable."""
     _progress.clear()
     click.echo(text)
 
@@ -73,9 +68,14 @@ def is_anyone_reading() -> bool:
     return standard_output.failure is None
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Any, *, indent: int | None = 2) -> None:
+    plain = msgspec.to_builtins(value, enc_hook=lambda error: str(masked_error(error)))
+    print_json_unmasked(masked_json(plain), indent=indent)
+
+
+def print_json_unmasked(plain: Any, *, indent: int | None = 2) -> None:
     # The standard encoder, because its ASCII output holds nothing that a terminal acts on.
-    show(json.dumps(msgspec.to_builtins(value, enc_hook=_as_words), indent=2))
+    show(json.dumps(plain, indent=indent))
 
 
 def write_to(path: str, content: bytes) -> None:

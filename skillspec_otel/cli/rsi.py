@@ -6,16 +6,17 @@ from itertools import takewhile
 from typing import Any
 
 import click
+import msgspec
 
-from skillspec_otel import rsi
-from skillspec_otel.api import read_traces
+from skillspec_otel import config, rsi
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import is_anyone_reading, print_json, progress, say, show
+from skillspec_otel.cli.output import is_anyone_reading, print_json, print_json_unmasked, progress, say, show
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, printable
-from skillspec_otel.report.display import masked_items
+from skillspec_otel.report.display import masked_json, masked_run, masked_text, with_masks_noted
 from skillspec_otel.report.terminal import table
+from skillspec_otel.rsi.intake import Prepare, TraceReader
 from skillspec_otel.rsi.observations import observe_all
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of
 
@@ -35,7 +36,8 @@ _renames = click.option(
     callback=options.pairs("="),
     help="Treat one metric or boundary as another. Repeatable.",
 )
-_reading = options.together(_boundary, options.telemetry, options.jobs, options.as_json)
+_masking = options.masking(only_for_display=True)
+_reading = options.together(_boundary, _masking, options.telemetry, options.jobs, options.as_json)
 
 
 @click.group("rsi")
@@ -46,8 +48,12 @@ def command() -> None:
     """
 
 
-def _read(paths: tuple[str, ...] | str | None, given: dict[str, Any]) -> Iterator[rsi.Trace]:
-    traces = read_traces(paths, **given)
+def _read(
+    paths: tuple[str, ...] | str | None, given: dict[str, Any], prepare: Prepare = with_masks_noted
+) -> Iterator[rsi.Trace]:
+    """Figures come from the runs as they are. For a command that quotes their items, `prepare` masks them."""
+    chosen = {name: value for name, value in given.items() if name != "workers"}
+    traces = TraceReader(config.source_of(paths, **chosen), given["workers"], prepare)
     try:
         for count, trace in enumerate(traces, 1):
             progress(f"Read {counted(count, 'run')}")
@@ -56,11 +62,8 @@ def _read(paths: tuple[str, ...] | str | None, given: dict[str, Any]) -> Iterato
         _say_all(traces.notes)
 
 
-def _masked(traces: Iterable[rsi.Trace]) -> Iterator[rsi.Trace]:
-    """A projection is written for someone else to read, and a run on disk is unmasked."""
-    for trace in traces:
-        trace.records = masked_items(trace.records)
-        yield trace
+def _show_lines(lines: Iterable[str]) -> None:
+    show("\n".join(map(masked_text, lines)))
 
 
 def _say_all(notes: list[str]) -> None:
@@ -80,7 +83,7 @@ def _report_findings(findings: list[rsi.Finding], as_json: bool) -> None:
     if as_json:
         print_json({"findings": findings})
     elif findings:
-        show("\n".join(printable(f"{finding.source}: {finding.rule}: {finding.message}") for finding in findings))
+        _show_lines(printable(f"{finding.source}: {finding.rule}: {finding.message}") for finding in findings)
     say(f"{counted(len(findings), 'finding')}.")
     sys.exit(Exit.FAILED if findings else Exit.OK)
 
@@ -107,7 +110,7 @@ def check(
 @_reading
 def project(paths: tuple[str, ...] | None, budget: int | None, as_json: bool, **given: Any) -> None:
     """Print the compact view: one line an item, with bulky payloads compacted."""
-    traces = _masked(_read(paths, given))
+    traces = _read(paths, given, masked_run)
     lines: Iterable[str] = (line for trace in traces for line in lines_of(trace, as_json=as_json))
     if budget:
         around_json = len('{"lines":[]}\r\n') if as_json else 0
@@ -131,7 +134,7 @@ def project(paths: tuple[str, ...] | None, budget: int | None, as_json: bool, **
 @_reading
 def get(source_id: str, paths: tuple[str, ...] | None, as_json: bool, **given: Any) -> None:
     """Print the whole item behind a source id, such as run-17/42. It is always JSON."""
-    print_json(rsi.get(_read(paths, given), source_id))
+    print_json_unmasked(rsi.get(_read(paths, given), source_id))
 
 
 @command.command()
@@ -150,7 +153,8 @@ def scores(paths: tuple[str, ...] | None, renames: dict[str, str], as_json: bool
         tables.setdefault(title, []).append([*row, _number(score.mean), _interval(score.low, score.high)])
     header = ["RUNS WITH", "MEASURED", "UNMEASURED", "ON TARGET", "MEAN", "95% INTERVAL"]
     if tables:
-        show("\n\n".join("\n".join([printable(title), *table(header, rows)]) for title, rows in tables.items()))
+        lines = [line for title, rows in tables.items() for line in ("", printable(title), *table(header, rows))]
+        _show_lines(lines[1:])
     _say_all(result.notes if result.scores else [*result.notes, "No run has a score yet. Add some with `evaluate`."])
     sys.exit(Exit.OK if result.scores else Exit.UNPROVEN)
 
@@ -190,7 +194,7 @@ def propose(
     else:
         from skillspec_otel.rsi.author import ask_author, projection_for_author
 
-        traces = list(_masked(_read(paths, given)))
+        traces = list(_read(paths, given, masked_run))
         projection = projection_for_author(traces, budget)
         if projection.runs_left_out:
             say(f"The last {counted(projection.runs_left_out, 'run')} did not fit --budget, and will not be shown.")
@@ -201,6 +205,7 @@ def propose(
     if as_json:
         print_json(spec)
     else:
+        spec = msgspec.convert(masked_json(msgspec.to_builtins(spec)), rsi.ImprovementSpec)
         show((spec.to_yaml() if form == "yaml" else spec.to_markdown()).rstrip())
 
 
@@ -210,6 +215,7 @@ def propose(
 @click.option("--spec", required=True, metavar="FILE", help="The improvement spec whose prediction is tested.")
 @_renames
 @_boundary
+@_masking
 @options.jobs
 @options.as_json
 def compare(baseline: str, candidate: str, spec: str, renames: dict[str, str], as_json: bool, **given: Any) -> None:
@@ -230,6 +236,6 @@ def compare(baseline: str, candidate: str, spec: str, renames: dict[str, str], a
             ]
             for c in result.claims
         ]
-        show("\n".join([*table(header, rows), "", f"{result.outcome}, on {counted(result.tasks, 'matched task')}"]))
+        _show_lines([*table(header, rows), "", f"{result.outcome}, on {counted(result.tasks, 'matched task')}"])
     _say_all(result.notes)
     sys.exit({"supported": Exit.OK, "rejected": Exit.FAILED, "inconclusive": Exit.UNPROVEN}[result.outcome])

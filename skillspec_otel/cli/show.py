@@ -21,6 +21,7 @@ from skillspec_otel.system.workers import Workers
 @click.option(
     "--lines", default=200, type=click.IntRange(1), metavar="N", help="The most lines a section.  [default: 200]"
 )
+@options.masking(only_for_display=True)
 @options.telemetry
 @options.jobs
 @options.as_json

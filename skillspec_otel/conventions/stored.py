@@ -54,7 +54,8 @@ def _with_boundary(span: Span, declared: list[Fields], boundary: Boundary) -> li
     """The mapping that a Recorder applies to live spans. It changes no label that is there."""
     # Only `--boundary` needs these, and masking is slow to import.
     from skillspec_otel.conventions.items import items_by_convention
-    from skillspec_otel.wire.masking import Masker, Policy
+    from skillspec_otel.wire.masking import Masker
+    from skillspec_otel.wire.policy import Policy
 
     applied = {APPLIED_AFTERWARDS: boundary.id}
     inferred = [item | applied for item in items_by_convention(span, boundary, Masker(Policy()))]

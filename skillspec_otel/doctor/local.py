@@ -13,7 +13,8 @@ from skillspec_otel.runs.skillspec import INSTALL, find_skillspec
 from skillspec_otel.system.processes import run_program
 from skillspec_otel.system.time_limits import time_limit_s
 from skillspec_otel.wire import keys
-from skillspec_otel.wire.masking import Policy, resource_to_send
+from skillspec_otel.wire.masking import resource_to_send
+from skillspec_otel.wire.policy import Policy
 
 _VERSION_LIMIT_S = 10.0
 

@@ -25,7 +25,8 @@ from skillspec_otel.runs import trust
 from skillspec_otel.system.workers import Workers
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import Policy, resource_to_send
+from skillspec_otel.wire.masking import resource_to_send
+from skillspec_otel.wire.policy import Policy
 from skillspec_otel.wire.tree import SpanTree
 
 _SMALL_PROBES = 20

@@ -21,6 +21,7 @@ from skillspec_otel.runs.overwriting import check_is_no_runs_file
 from skillspec_otel.system.locks import locked
 from skillspec_otel.system.output import is_stream
 from skillspec_otel.system.time_limits import time_limit_s
+from skillspec_otel.wire.policy import Policy
 
 TRACE_SEPARATOR = "#"
 """A run is named by its path. One of several traces in a file is named by the path, this, and more."""
@@ -43,13 +44,20 @@ class Bookmark(msgspec.Struct):
     """Since when the files are known to have been as they are."""
 
 
+def _name_of(where: object, policy: Policy) -> str:
+    """Stored bookmarks are filed under this, so its spelling must stay."""
+    kept = f", keep={policy.keep!r}" if policy.keep else ""
+    text = f"({where!r}, Policy(content={policy.content!r}, patterns={policy.patterns!r}{kept}))"
+    return sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
 class Bookmarks:
     """Those of one destination, by the name of each run. Several processes may share them."""
 
     def __init__(self, path: str | None, to: Destination, options: ExportOptions) -> None:
         # Another destination, tenant or masking has been sent nothing yet.
         where = os.path.abspath(to) if isinstance(to, str) else (to.target.url, to.target.headers)
-        self._destination = sha256(repr((where, options.policy)).encode(errors="replace")).hexdigest()[:32]
+        self._destination = _name_of(where, options.policy)
         self.path = path or os.path.join(platformdirs.user_state_dir("skillspec-otel"), "follow.sqlite")
         check_is_no_runs_file(self.path, "--state")
         if isinstance(to, str) and os.path.realpath(to) == os.path.realpath(self.path):

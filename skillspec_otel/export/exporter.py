@@ -22,9 +22,10 @@ from skillspec_otel.runs.loader import check_exportable
 from skillspec_otel.runs.reader import RunReader
 from skillspec_otel.runs.receipt import Receipt
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.identity import key_of, place
+from skillspec_otel.wire.identity import place
 from skillspec_otel.wire.late import late_span
-from skillspec_otel.wire.masking import Policy, resource_to_send
+from skillspec_otel.wire.masking import resource_to_send
+from skillspec_otel.wire.policy import Policy, short_tag
 from skillspec_otel.wire.tree import SpanTree
 
 DEFAULT_IDLE_S = 300.0
@@ -65,8 +66,9 @@ class RunExporter:
             self.reader.run_id(first),
             self._policy,
             time_ns=_first_time(first) or self.reader.modified_ns(),
-            key=key or key_from_receipt(receipt, self._policy),
+            key=key or (receipt.key if receipt else None),
             span_events=options.span_events,
+            policy_name=_policy_name(receipt, self._policy),
         )
         self._resource = resource_to_send((receipt.resource if receipt else {}) | options.resource, self._policy)
         self._options = options
@@ -129,10 +131,8 @@ class RunExporter:
         return UnsentSeal(self.encoder.run_id, self.encoder.key, seal, time_ns, self.tree.root_id, self._resource)
 
     def _is_replayable(self) -> bool:
-        receipt, is_replayable = self.reader.receipt, self.encoder.masker.is_task_replayable
-        if is_replayable is None:  # then only an earlier trip can have masked the task
-            return bool(receipt and receipt.seal and receipt.seal.replayable)
-        return is_replayable and not (receipt and receipt.decided_by_harness)
+        receipt = self.reader.receipt
+        return self.encoder.masker.is_task_replayable and not (receipt and receipt.decided_by_harness)
 
     def still_holds(self, sent: Seal) -> bool:
         """Whether the files begin with just what was sealed. This uses the exporter up."""
@@ -151,10 +151,10 @@ class RunExporter:
             trace_id=self.tree.trace_id,
             records={stream: sealed.count for stream, sealed in seal.streams.items()},
             unfinished=seal.unfinished,
-            masked=sorted(seal.marks.masked),
-            withheld=sorted(seal.marks.withheld),
+            replayable=trust.is_only_task_withheld(seal, seal.marks),
             notes=["Export it again once it is whole."] if self.reader.problems else [],
         )
+        result.add_marks(seal.marks)
         result.add_problems(problems)
         return result
 
@@ -186,13 +186,11 @@ def policy_for(receipt: Receipt | None, asked: Policy) -> Policy:
     return asked | Policy(receipt.content, receipt.mask) if receipt else asked
 
 
-def key_from_receipt(receipt: Receipt | None, policy: Policy) -> str | None:
-    """A run's key is for its records as they were first sent, so masking them further makes another run."""
-    if receipt is None:
-        return None
-    if policy == Policy(receipt.content, receipt.mask):
-        return receipt.key
-    return key_of(f"{receipt.key} {policy.content} {len(policy.patterns)}".encode())
+def _policy_name(receipt: Receipt | None, policy: Policy) -> str:
+    """An import that was masked on its first trip is another version than its original under the same policy."""
+    if receipt and receipt.seal and receipt.marks.masked:
+        return f"{policy.name} after {short_tag(receipt.seal.policy)}"
+    return policy.name
 
 
 def _first_time(segment: Segment) -> int | None:

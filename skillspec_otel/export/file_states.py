@@ -47,6 +47,9 @@ class RunFiles(NamedTuple):
     def has(self, stream: Stream) -> bool:
         return {DECISION: self.events, LEDGER: self.ledger, RSI: self.rsi}[stream] != _ABSENT
 
+    def has_shrunk_from(self, before: RunFiles) -> bool:
+        return self.ledger.size < before.ledger.size or self.rsi.size < before.rsi.size
+
     def only_grew_from(self, before: RunFiles) -> bool:
         is_same_decision = before.events == self.events
         return is_same_decision and self.ledger.only_grew_from(before.ledger) and self.rsi.only_grew_from(before.rsi)

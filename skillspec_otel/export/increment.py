@@ -68,7 +68,7 @@ class Incrementer:
         still_since_ns = min(files.last_growth_ns, sent.seen_ns if sent and sent.files == files else now_ns)
         quiet_s = (now_ns - still_since_ns) / 1e9
         may_wait = self._is_following and files.last_growth_ns <= now_ns
-        increment = Increment()
+        increment, named_before = Increment(), sent.seal.neighbours if sent else ()
         # A run that may close is read afresh, so that no edit to its earlier rows goes unseen.
         if sent and kept and files.only_grew_from(sent.files) and quiet_s < self._patience_s(kept):
             exporter, resume_after = kept, None
@@ -92,7 +92,7 @@ class Incrementer:
         has_ended = exporter.has_ended(quiet_s) or (same_as is not None and same_as.has_ended)
         seal = exporter.seal(written, closed=not is_waiting, has_ended=has_ended)
 
-        seal.neighbours = sent.seal.neighbours if sent else ()
+        seal.neighbours = named_before
         if must_seal or not sent or _says_more(seal, sent.seal) or len(late) != sent.late_scores:
             increment.seals.append(exporter.unsent(seal, now_ns))
             increment.result = exporter.result(seal)
@@ -119,6 +119,8 @@ class Incrementer:
         exporter = self._reopen(location, None)
         if exporter.encoder.run_id != sent.run_id:  # another run has taken its place
             return exporter, Increment()
+        if exporter.encoder.policy_name != sent.seal.policy and not files.has_shrunk_from(sent.files):
+            return exporter, Increment()  # an upgrade masks it otherwise, and the importer checks that that is all
         # One step further than the last seal, so that a neighbour's word on it shows if this one is lost.
         extent = replace(sent.seal.extent, trailing=sent.seal.extent.trailing + 1)
         marked = replace(sent.seal, extent=extent, marks=sent.seal.marks | Marks(rewritten=True))

@@ -7,7 +7,7 @@ import re
 import time
 from contextlib import suppress
 
-from skillspec_otel.export.exporter import ExportOptions, key_from_receipt, policy_for
+from skillspec_otel.export.exporter import ExportOptions, policy_for
 from skillspec_otel.export.seals import UnsentSeal
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, Segment, event_record, fields_of, parse_json
@@ -19,7 +19,7 @@ from skillspec_otel.runs.lines import split_unchecked
 from skillspec_otel.runs.reader import run_id_in
 from skillspec_otel.runs.receipt import Receipt, read_receipt
 from skillspec_otel.system.files import read_start
-from skillspec_otel.wire.identity import keys_over_time
+from skillspec_otel.wire.identity import first_key
 from skillspec_otel.wire.masking import Masker, resource_to_send
 from skillspec_otel.wire.values import clip
 
@@ -47,10 +47,13 @@ def unreadable_seals(location: Location, error: InputError, options: ExportOptio
     reason = clip(masker.text(f"{os.path.basename(error.place)}: {error.problem}"))
     seal = Seal({}, False, Extent(), last_write=written, unreadable=reason)
     resource, now_ns = resource_to_send(options.resource, policy), time.time_ns()
-    sent_ids = [masker.text(run_id) for run_id in run_ids if names.is_usable_run_id(run_id)]
+    sent_ids = {run_id: masker.text(run_id) for run_id in run_ids if names.is_usable_run_id(run_id)}
     as_sent = {stream: masker.records(stream, records) for stream, records in first.items()}
-    key = key_from_receipt(receipt, policy) or (keys_over_time("", as_sent)[0] if as_sent else "")
-    return [UnsentSeal(run_id, key, seal, now_ns, "", resource) for run_id in sent_ids]
+    seals = []
+    for run_id, sent_id in sent_ids.items():
+        key = receipt.key if receipt else first_key(run_id, sent_id, as_sent) if as_sent else ""
+        seals.append(UnsentSeal(sent_id, key, seal, now_ns, "", resource))
+    return seals
 
 
 def _start_of_run(path: str) -> tuple[Receipt | None, Segment, bool]:

@@ -6,13 +6,14 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from skillspec_otel.gate import aligner_report
-from skillspec_otel.gate.aligner import Aligner, Alignment
+from skillspec_otel.gate.aligner import Aligner, Alignment, align_masked
 from skillspec_otel.gate.specs import SpecFile, Specs
 from skillspec_otel.gate.verdict import Gate, Judgement, Reason
 from skillspec_otel.ingest.load import RunLoader
@@ -21,7 +22,7 @@ from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
 from skillspec_otel.model.problems import how_to_mend, kinds_of, words_of
 from skillspec_otel.model.records import DECISION, LEDGER, fields_of
 from skillspec_otel.model.run import RecordedRun
-from skillspec_otel.model.seal import in_plain_words
+from skillspec_otel.model.seal import by_rule, in_plain_words
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import format_time, time_of
 from skillspec_otel.runs import names, trust
@@ -30,9 +31,15 @@ from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.stopping import result_of
 from skillspec_otel.system.workers import Workers
+from skillspec_otel.wire.policy import Policy
 
 _RUNS_IN_FLIGHT_A_PROCESS = 8
+_ONLY_CREDENTIALS = Policy()
 _EXPORT_AS_FINAL = "To mend this, export it again with --final once its agent has ended."
+_MASK_LESS = (
+    "To mend this, align the original. Or, if what was masked is harmless, export it again with --keep REGEX to spare "
+    "that, or with less --mask or --content."
+)
 
 
 class _Case(NamedTuple):
@@ -53,14 +60,16 @@ def align(
     allow_unproven: bool = False,
     spec_history: bool = False,
     reports: str | None = None,
+    policy: Policy = _ONLY_CREDENTIALS,
     on_judged: Callable[[RecordedRun, Judgement], None] = lambda run, judgement: None,
 ) -> Gate:
     gate, loader = Gate(allow_unproven=allow_unproven), RunLoader(source, workers)
     kept_reports = _KeptReports(reports) if reports else None
     only_rsi = 0
     with Scratch() as scratch:
-        aligner, specs = Aligner(scratch), Specs(spec_paths, scratch, use_history=spec_history)
-        for case, aligning in _aligned(aligner, (_case_of(run, specs) for run in loader), workers.processes):
+        align_run = partial(align_masked, Aligner(scratch), policy=policy, keeps_files=bool(reports))
+        specs = Specs(spec_paths, scratch, use_history=spec_history)
+        for case, aligning in _aligned(align_run, (_case_of(run, specs) for run in loader), workers.processes):
             judgement = case.judgement
             if not _has_something_to_judge(case.run):
                 only_rsi += 1
@@ -72,7 +81,7 @@ def align(
                     gate.errors.append(error)
                     judgement.verdict, judgement.reason, judgement.detail = None, "aligner_error", error.problem
                 else:
-                    judgement = _judged(judgement, alignment, case.spec, has_ended=not trust.is_unfinished(case.run))
+                    judgement = _judged(judgement, alignment, case.spec, case.run)
                     if kept_reports and judgement.reason is None:
                         try:
                             kept_reports.add(judgement.run_id, alignment)
@@ -98,14 +107,14 @@ def _has_something_to_judge(run: RecordedRun) -> bool:
 
 
 def _aligned(
-    aligner: Aligner, cases: Iterable[_Case], processes: int
+    align_run: Callable[[str, RecordedRun], Alignment], cases: Iterable[_Case], processes: int
 ) -> Iterator[tuple[_Case, Future[Alignment] | None]]:
     """The cases in their order, each with the aligner at work on it if it has a spec."""
     running: deque[tuple[_Case, Future[Alignment] | None]] = deque()
     # More than the cores, since each thread also waits on files, and for its aligner to end.
     with ThreadPoolExecutor(2 * processes if processes > 1 else 1) as threads:
         for case in cases:
-            running.append((case, threads.submit(aligner.align, case.spec.path, case.run) if case.spec else None))
+            running.append((case, threads.submit(align_run, case.spec.path, case.run) if case.spec else None))
             if len(running) > _RUNS_IN_FLIGHT_A_PROCESS * processes:
                 yield running.popleft()
         yield from running
@@ -115,6 +124,7 @@ def _case_of(run: RecordedRun, specs: Specs) -> _Case:
     judgement, first = _unproven(run), run.first_event()
     if obstacle := _obstacle(run):
         judgement.reason, judgement.detail = obstacle
+        judgement.how_to_mend += [_MASK_LESS] if judgement.reason == "masked" and run.marks.rules else []
         return _Case(run, judgement)
     skill_id, fingerprint = str(first.get("skill_id")), first.get("spec_fingerprint")
     today = specs.current(skill_id)
@@ -145,15 +155,16 @@ def _unproven(run: RecordedRun) -> Judgement:
         skill_id=str(skill_id) if skill_id else None,
         route=str(route) if route else None,
         time=format_time(time_ns) if time_ns else None,
-        decision_only=not trust.could_mislead(run) and not run.records.get(LEDGER),
+        decision_only=(trust.is_replayable(run) or not trust.could_mislead(run)) and not run.records.get(LEDGER),
     )
 
 
 def _obstacle(run: RecordedRun) -> tuple[Reason, str] | None:
     """Why the run cannot go to the aligner: the reason, and the words for it."""
-    obstacle = trust.obstacle_to_judging(run)
+    obstacle = None if trust.is_replayable(run) else trust.obstacle_to_judging(run)
     if obstacle == "masked":
-        return obstacle, f"its verdict turns on {in_plain_words(run.marks.withheld)}, which is not here as it was"
+        withheld = in_plain_words(run.marks.withheld)
+        return obstacle, f"its verdict turns on {withheld}, which is not here as it was{by_rule(run.marks.rules)}"
     if obstacle:
         return obstacle, "; ".join(words_of(run.problems))
     if DECISION not in run.records:
@@ -163,8 +174,8 @@ def _obstacle(run: RecordedRun) -> tuple[Reason, str] | None:
     return None
 
 
-def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile, *, has_ended: bool) -> Judgement:
-    report = alignment.report
+def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile, run: RecordedRun) -> Judgement:
+    report, has_ended = alignment.report, not trust.is_unfinished(run)
     if judgement.reason == "spec_changed":
         differences = aligner_report.differences(report, spec.path)
         how = f"differently: {'. '.join(differences)}" if differences else "the same"
@@ -172,6 +183,9 @@ def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile, *, has_e
         return replace(
             judgement, spec=spec.name, detail=detail, differences=differences, decides_differently=bool(differences)
         )
+    if trust.is_replayable(run) and not aligner_report.matches_same_rules(report):
+        detail = f"its task was masked{by_rule(run.marks.rules)}, and without that text the spec matches other rules"
+        return replace(judgement, spec=spec.name, reason="masked", detail=detail, how_to_mend=[_MASK_LESS])
     findings = aligner_report.findings(report, has_ended=has_ended)
     if not has_ended:
         detail = "it was sent before it had ended, and the start of a ledger can get another verdict than the whole"

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, Fields
 from skillspec_otel.model.run import RecordedRun
-from skillspec_otel.runs import names
+from skillspec_otel.runs import names, trust
 from skillspec_otel.runs.files import list_folder, read_small_file
 from skillspec_otel.runs.skillspec import need_skillspec, stopped
 from skillspec_otel.runs.writer import write_events, write_lines
@@ -20,6 +21,9 @@ from skillspec_otel.system.files import link_to_folder
 from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.processes import run_program
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch, remove_folder
+from skillspec_otel.wire.masking import Masker
+from skillspec_otel.wire.policy import Policy
+from skillspec_otel.wire.replayable import with_hash_of_masked_task
 
 _OUTPUTS = (names.ALIGNMENT, names.PROOF_DIGEST)
 _MOST_TIMEOUTS_IN_A_ROW = 3  # after that it hangs on everything, and waiting for each run would take days
@@ -78,6 +82,21 @@ class Aligner:
                 return {file: read_small_file(written[file]) for file in _OUTPUTS}
         finally:
             remove_folder(copy)
+
+
+def align_masked(aligner: Aligner, spec: str, run: RecordedRun, policy: Policy, *, keeps_files: bool) -> Alignment:
+    """The aligner quotes parts of commands, where masking would no longer know a credential. So it reads them masked.
+
+    That changes no verdict. With `keeps_files`, the files are still those that it writes of the run as it is.
+    """
+    if trust.is_replayable(run):
+        run = replace(run, records=run.records | {DECISION: with_hash_of_masked_task(run.records[DECISION])}, path=None)
+    masker = Masker(policy | Policy(run.content, run.mask), spares_decisive=True)
+    records = {stream: masker.stream(stream, own) if stream == LEDGER else own for stream, own in run.records.items()}
+    alignment = aligner.align(spec, replace(run, records=records))
+    if keeps_files and masker.marks.masked:
+        return Alignment(alignment.report, aligner.align(spec, run).files)
+    return alignment
 
 
 def _copy(run: RecordedRun, folder: str) -> None:

@@ -43,6 +43,11 @@ def findings(report: Fields, *, has_ended: bool) -> list[Finding]:
     return found
 
 
+def matches_same_rules(report: Fields) -> bool:
+    """Whether a replay of the task did. All the rest of a decision follows from the rules that match."""
+    return any(check["id"] == "matched_rules" and check["status"] == "pass" for check in report["checks"])
+
+
 def _can_yet_be_met(row: Fields) -> bool:
     return any(evidence in str(row.get("expected_evidence")) for evidence in _EVIDENCE_THAT_MAY_COME_LATER)
 
@@ -72,6 +77,8 @@ def _change(check: Fields) -> str:
             return "none"
         return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
+    if check["id"] == "input_sha256":  # the right hash would let anyone test guesses at a secret in the task
+        return "the recorded hash is not that of the task"
     return f"the run has {shown(check.get('actual'))}; the spec gives {shown(check.get('expected'))}"
 
 

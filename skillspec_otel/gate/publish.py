@@ -18,8 +18,9 @@ from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.model.times import EARLIEST_NS, format_time, time_of
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.escaping import escaped
-from skillspec_otel.wire.identity import keys_over_time, span_id_of
-from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.identity import first_key, span_id_of
+from skillspec_otel.wire.masking import Masker
+from skillspec_otel.wire.policy import Policy
 from skillspec_otel.wire.values import clip
 
 _VALUES = {"pass": 1, "fail": 0, "unproven": None}  # unproven is unmeasured, not zero
@@ -27,9 +28,10 @@ _LAST_RECORDS_WITH_A_TIME = 8
 _FIRST_RECORDS_MASKED = 1000  # a decision is masked as a whole, and none has more events
 
 
-def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes) -> Span:
+def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes, policy: Policy) -> Span:
     """Its ids and its time follow from the run and the verdict, so a backend keeps one copy of a repeated verdict."""
-    key, end_ns = run.key or _key_as_sent(run), _end_ns(run)
+    policy |= Policy(patterns=run.mask)
+    key, end_ns = run.key or _key_as_sent(run, policy), _end_ns(run)
     facts = {
         "verdict": judgement.verdict,
         "reason": judgement.reason,
@@ -39,7 +41,7 @@ def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes) -
     item_id = f"verdict-{sha256(msgspec.json.encode([key, facts])).hexdigest()[:12]}"
     scored = {"name": VERDICT_METRIC, "value": _VALUES[judgement.label], "target": 1}
     item = late_item(run.run_id, item_id, scored, end_ns) | facts | {PUBLISHED: format_time(time.time_ns())}
-    span = score_span(item, end_ns, key, resource)
+    span = score_span(item, end_ns, key, resource, policy)
     # Tempo keeps the first span with an id. So a verdict that comes back after another must not have its old id.
     span.span_id = span_id_of(item_id, span.resource, _when_last_overruled(run, item_id))
 
@@ -49,7 +51,7 @@ def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes) -
         keys.GEN_AI_EVALUATION_LABEL: judgement.verdict,
         keys.VERDICT_REASON: judgement.reason,
         keys.FINDINGS: len(judgement.findings),
-        keys.SKILL_ID: judgement.skill_id and clip(judgement.skill_id),
+        keys.SKILL_ID: judgement.skill_id and clip(Masker(policy).text(judgement.skill_id)),
     }
     span.attributes |= escaped({name: value for name, value in searchable.items() if value is not None})
     if judgement.is_bad:
@@ -57,12 +59,12 @@ def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes) -
     return span
 
 
-def _key_as_sent(run: RecordedRun) -> str:
-    """The key that `export` gives an original, with no further masking."""
-    masker = Masker(Policy())
-    run_id = masker.text(run.run_id)
+def _key_as_sent(run: RecordedRun, policy: Policy) -> str:
+    """The key that `export` gives an original."""
+    masker = Masker(policy)
+    sent_id = masker.text(run.run_id)
     first = {stream: list(islice(run.records.get(stream, ()), _FIRST_RECORDS_MASKED)) for stream in STREAMS}
-    return keys_over_time(run_id, {stream: masker.records(stream, records) for stream, records in first.items()})[0]
+    return first_key(run.run_id, sent_id, {stream: masker.records(stream, own) for stream, own in first.items()})
 
 
 def _end_ns(run: RecordedRun) -> int:

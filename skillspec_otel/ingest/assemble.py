@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from skillspec_otel.ingest import late_scores
 from skillspec_otel.ingest.draft import Draft
 from skillspec_otel.ingest.index import SpansOfRun
 from skillspec_otel.ingest.selection import origin_from_records
 from skillspec_otel.ingest.unsealed import assemble_unsealed, keep_earlier_items
+from skillspec_otel.ingest.versions import join_across_keys, one_draft_of
 from skillspec_otel.model.problems import kinds_of
 from skillspec_otel.model.run import NEVER_NS, Origin, RecordedRun, SpanOrigin
 from skillspec_otel.runs import trust
@@ -61,9 +65,15 @@ def assemble(spans: SpansOfRun, earlier: EarlierImports = _nothing_earlier) -> l
 
 def _drafts(spans: SpansOfRun, earlier: dict[str, RecordedRun]) -> tuple[dict[str, Draft], list[DecodedSpan]]:
     """A draft for each key, and the spans of late scores."""
-    drafts = {key: Draft(spans.run_id, key) for key in earlier}
+    versions: dict[str, dict[str, Draft]] = defaultdict(dict)
+
+    def draft_for(key: str, policy: str) -> Draft:
+        if policy not in versions[key]:
+            versions[key][policy] = Draft(spans.run_id, key, policy)
+        return versions[key][policy]
+
     for key, run in earlier.items():
-        drafts[key].build_on(run)
+        draft_for(key, run.seal.policy if run.seal else "").build_on(run)
     late, damaged = [], []
     for span in spans.sealed():
         if span.stream == keys.LATE_STREAM:
@@ -71,20 +81,16 @@ def _drafts(spans: SpansOfRun, earlier: dict[str, RecordedRun]) -> tuple[dict[st
         elif span.damage:
             damaged.append(span)
         else:
-            if span.key not in drafts:
-                drafts[span.key] = Draft(spans.run_id, span.key)
-            drafts[span.key].add(span)
+            draft_for(span.key, span.policy).add(span)
 
-    known = {key: draft for key, draft in drafts.items() if key}
+    known = versions.keys() - {""}
     for span in _without_intact_copy(damaged, spans):
-        if span.key in known:
-            known[span.key].add(span)
-        elif known and not (span.damage and span.damage.is_replaceable):  # its key may be another's, damaged
-            for draft in known.values():
-                draft.add(DecodedSpan(span.run_id, span.key, span.origin, "", span.checksum, span.extent, span.damage))
+        if known and span.key not in known and not (span.damage and span.damage.is_replaceable):
+            for key in known:  # its key may be any of theirs, damaged
+                draft_for(key, span.policy).add(replace(span, stream="", records={}, parts=[]))
         else:
-            drafts.setdefault(span.key, Draft(spans.run_id, span.key)).add(span)
-    return drafts, late
+            draft_for(span.key, span.policy).add(span)
+    return {key: one_draft_of(list(by_policy.values())) for key, by_policy in versions.items()}, late
 
 
 def _add_what_others_say(drafts: dict[str, Draft], spans: SpansOfRun) -> None:
@@ -125,7 +131,7 @@ def _finish(drafts: dict[str, Draft]) -> list[RecordedRun]:
                 joined.former_keys = [*later.former_keys, former_key, *former.former_keys]
                 drafts[key], runs[key] = draft, joined
                 del runs[former_key]
-    return list(runs.values())
+    return list(join_across_keys(drafts, runs).values())
 
 
 def _fit_together(later: RecordedRun, former: RecordedRun, joined: RecordedRun) -> bool:

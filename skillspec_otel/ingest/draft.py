@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
-from itertools import islice
+from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
@@ -18,12 +19,15 @@ from skillspec_otel.model.spans import Attributes
 from skillspec_otel.runs import trust
 from skillspec_otel.wire.decoder import DecodedSpan
 from skillspec_otel.wire.identity import trace_id_of
+from skillspec_otel.wire.masked_versions import differ_only_by_masking
 
 
 class Draft:
-    def __init__(self, run_id: str, key: str) -> None:
+    def __init__(self, run_id: str, key: str, policy: str = "") -> None:
         self.run_id = run_id
         self.key = key
+        self.policies = {policy}
+        """The names of the masking that its spans were sent under."""
         self.origin = Origin()
         self.has_new_spans = False
         self.new_claims: set[Claim] = set()
@@ -90,6 +94,7 @@ class Draft:
     def joined_with(self, other: Draft) -> Draft:
         """A draft of both, under this one's key."""
         joined = Draft(self.run_id, self.key)
+        joined.policies = self.policies | other.policies
         for draft in self, other:
             joined.origin.add(draft.origin)
             joined.has_new_spans |= draft.has_new_spans
@@ -102,8 +107,26 @@ class Draft:
             joined._extent = max(joined._extent, draft._extent)
             joined._has_anything_intact |= draft._has_anything_intact
             joined._trace_of_records = joined._trace_of_records or draft._trace_of_records
-        joined._resource, joined._rank_of_resource = self._resource, self._rank_of_resource
+            joined._offer_resource(draft._resource, draft._rank_of_resource)
         return joined
+
+    def could_be_version_of(self, other: Draft) -> bool:
+        """Whether only masking sets the two apart, in the records that both have. Call it after `finish`."""
+        for stream in STREAMS:
+            in_order = heapq.merge(self._tables[stream].numbered(), other._tables[stream].numbered())
+            for (position, record), (next_position, next_record) in pairwise(in_order):
+                if position == next_position and not differ_only_by_masking(stream, record, next_record):
+                    return False
+        return True
+
+    def stand_in_for(self, version: Draft) -> None:
+        """Take on what another version of the run shows of it, apart from its records and their masking."""
+        self.take_over(version)
+        self._extent = max(self._extent, version._extent)
+        self._marks |= version._marks.apart_from_masking()
+        self._damaged += [span for span in version._damaged if span.damage and not span.damage.is_replaceable]
+        ended_at = {seal.extent for seal in version._seals if seal.has_ended}
+        self._seals = [replace(seal, unfinished=False) if seal.extent in ended_at else seal for seal in self._seals]
 
     def finish(self) -> RecordedRun:
         """The run, with a problem for each way in which it is not what its seals say."""

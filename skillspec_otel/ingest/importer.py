@@ -101,9 +101,9 @@ def _result(run: RecordedRun, path: str | None, notes: list[str]) -> RunResult:
         trace_id=run.trace_id,
         records=run.counts() | ({"late": len(run.late)} if run.late else {}),
         unfinished=trust.is_whole(run) and trust.is_unfinished(run),
-        masked=sorted(run.marks.masked),
-        withheld=sorted(run.marks.withheld),
+        replayable=trust.is_replayable(run),
         notes=run.notes + notes,
     )
+    result.add_marks(run.marks)
     result.add_problems(run.problems)
     return result

@@ -86,6 +86,10 @@ class RecordTable:
     def __iter__(self) -> Iterator[bytes]:
         return chain.from_iterable(map(_in_order, self._pages()))
 
+    def numbered(self) -> Iterator[tuple[int, bytes]]:
+        """Each record after its position, in order. Call it after `survey`."""
+        return chain.from_iterable(sorted(page.items()) for page in self._pages())
+
     def _pages(self) -> Iterator[dict[int, bytes]]:
         if self._file:
             for number in sorted(self._in_file):

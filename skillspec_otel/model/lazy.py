@@ -1,9 +1,17 @@
-"""Re-exports that load on first use, so that a command pays only for what it runs."""
+"""Re-exports and patterns that are made ready on first use, so that a command pays only for what it runs."""
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
+from typing import AnyStr
+
+
+def lazy_pattern(pattern: AnyStr) -> Callable[[], re.Pattern[AnyStr]]:
+    return cache(lambda: re.compile(pattern))
 
 
 class LazyExports:

@@ -42,8 +42,7 @@ _WORDS: dict[ProblemKind, str] = {
     "unreadable": "its sender could not read it{detail}",
     "cut_input": "it is named in a part of the input that is cut short or cannot be read",
     "missing": "missing: {records}",
-    "conflict": "in conflict: {records} arrived in two versions. "
-    "The run was edited, or masked differently, between two exports",
+    "conflict": "in conflict: {records} arrived in two versions. The run was edited between two exports",
     "beyond_seal": "beyond the seal: {records}",
     "altered": "altered: the {noun}s do not match the seal's SHA-256",
     "no_seal": "the seal is missing, so there is no telling how much was sent",

@@ -9,6 +9,7 @@ from msgspec import Struct
 from skillspec_otel.model.errors import Exit, SkillSpecOtelError, gravest
 from skillspec_otel.model.problems import Problem, ProblemKind, kinds_of, words_of
 from skillspec_otel.model.run import Status
+from skillspec_otel.model.seal import Marks
 
 
 class RunResult(Struct, kw_only=True):
@@ -23,11 +24,18 @@ class RunResult(Struct, kw_only=True):
     unfinished: bool = False
     """It is whole as it was sent, but had not ended then, so a gate will not pass it."""
     masked: list[str] = []
+    masked_by: list[str] = []
+    """The names of the rules that fired."""
     withheld: list[str] = []
+    replayable: bool = False
+    """Only its task is withheld, and in such a way that `align` can still judge it."""
     problems: list[str] = []
     problem_kinds: list[ProblemKind] = []
     """The kind of each problem, for programs to go by."""
     notes: list[str] = []
+
+    def add_marks(self, marks: Marks) -> None:
+        self.masked, self.masked_by, self.withheld = sorted(marks.masked), sorted(marks.rules), sorted(marks.withheld)
 
     def add_problems(self, problems: list[Problem]) -> None:
         self.problems += words_of(problems)

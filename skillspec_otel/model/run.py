@@ -73,6 +73,9 @@ class RecordedRun(Struct, kw_only=True):
     resource: Attributes = {}
     path: str | None = None
     """Its directory or RSI file, unless it came straight from telemetry."""
+    content: Literal["full", "none"] = "full"
+    mask: tuple[str, ...] = ()
+    """With `content`, how its Recorder masked what it sent. The Recorder's own files are unmasked."""
 
     # Only a run that came straight from telemetry has these.
     trace_id: str = ""

@@ -43,6 +43,8 @@ class Marks(Struct, frozen=True, omit_defaults=True):
     """It began as another producer's spans, so nobody knows whether it is whole."""
     rewritten: bool = False
     """Its files were changed, not appended to, after they were sent."""
+    rules: frozenset[str] = frozenset()
+    """The names of the rules that masked something."""
 
     def __or__(self, other: Marks) -> Marks:
         return Marks(
@@ -50,7 +52,13 @@ class Marks(Struct, frozen=True, omit_defaults=True):
             self.withheld | other.withheld,
             self.unsealed or other.unsealed,
             self.rewritten or other.rewritten,
+            self.rules | other.rules,
         )
+
+    def apart_from_masking(self) -> Marks:
+        """Those that hold for the run however it is masked."""
+        lost = LOST_EVIDENCE | LOST_ITEM | ANOTHER_LEDGER
+        return Marks(self.masked & lost.masked, self.withheld & lost.withheld, self.unsealed, self.rewritten)
 
     def includes(self, other: Marks) -> bool:
         return self | other == self
@@ -61,7 +69,10 @@ LOST_ITEM = Marks(masked=frozenset(["unrecorded_item"]))
 ANOTHER_LEDGER = Marks(withheld=frozenset(["another_ledger"]))
 MASKED_LATE_SCORE = Marks(masked=frozenset(["late_score"]))
 
+TASK_FIELDS = frozenset(["decision.data.input", "decision.input_sha256"])
+
 _PLAIN_WORDS = {
+    "run_id": "the run's id",
     "decision.data.input": "the task text",
     "decision.input_sha256": "the task's hash",
     "unrecorded_evidence": "evidence that the Recorder could not record, or that a forked process recorded elsewhere",
@@ -74,6 +85,11 @@ _PLAIN_WORDS = {
 def in_plain_words(fields: Iterable[str]) -> str:
     """Marks, as a person would say them."""
     return ", ".join(_PLAIN_WORDS.get(field, field) for field in sorted(fields))
+
+
+def by_rule(rules: Iterable[str]) -> str:
+    """What to say after something that was masked."""
+    return f" (by rule: {', '.join(sorted(rules))})" if rules else ""
 
 
 class StreamSeal(Struct, frozen=True):

@@ -15,6 +15,12 @@ def printable(text: object) -> str:
     return line if line.isprintable() else re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], line)
 
 
+def first_words(text: str, most: int) -> str:
+    """On one line. No word is cut in two, since masking might not know the first half of a credential."""
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most + 1].rpartition(' ')[0]} …".lstrip()
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -10,7 +10,7 @@ import msgspec
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION_KINDS, Fields, event_file_name, event_record
-from skillspec_otel.recorder.live_run import to_json
+from skillspec_otel.recorder.json_text import to_json
 from skillspec_otel.runs.skillspec import find_skillspec
 from skillspec_otel.runs.spec import fingerprint_of, read_skill_spec
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 import time
@@ -10,16 +9,15 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from weakref import WeakValueDictionary
 
-import msgspec
 from opentelemetry import trace
 from opentelemetry.trace import Link, StatusCode
 
 from skillspec_otel.model.errors import file_errors
-from skillspec_otel.model.records import DECISION, LEDGER, MAX_NESTING, RSI, STREAMS, Fields, Stream
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Fields, Stream
 from skillspec_otel.model.seal import LOST_EVIDENCE, Claim, FileEnds, LastWrite, Marks
 from skillspec_otel.model.spans import Span
+from skillspec_otel.recorder.json_text import to_json
 from skillspec_otel.recorder.tracing import Tracing, end_as
-from skillspec_otel.runs.checks import check_limits
 from skillspec_otel.runs.live_writer import LiveWriter
 from skillspec_otel.runs.receipt import Receipt
 from skillspec_otel.system.forks import SharedFlag, at_fork, is_worker_process
@@ -27,25 +25,13 @@ from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder, seal_span
 from skillspec_otel.wire.escaping import escaped
 from skillspec_otel.wire.identity import trace_id_of
-from skillspec_otel.wire.masking import Policy
 from skillspec_otel.wire.neighbours import with_repeated
+from skillspec_otel.wire.policy import Policy
 
 _SEAL_EVERY_NS = 5 * 10**9
 _BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that they do not flood the host's queue
 
 _open_runs: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
-def to_json(fields: Fields) -> bytes:
-    try:
-        text = _encode(fields)
-    except (TypeError, UnicodeEncodeError):  # a key such as None, or a lone surrogate, which the aligner would refuse
-        plain = json.loads(json.dumps(fields, default=str), parse_constant=lambda _: None)
-        text = json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-    if len(text) > 2 * MAX_NESTING:
-        check_limits(text, "a record")
-    return text
 
 
 class LiveRun:
@@ -175,7 +161,7 @@ class LiveRun:
                 self._marks |= LOST_EVIDENCE
             seal = self.encoder.seal(FileEnds(tails), self._marks, closed=self._is_closed)
             run_id, key = self.encoder.run_id, self.encoder.key
-            seal.replayable = bool(self.encoder.masker.is_task_replayable) and not self._is_decided_by_harness
+            seal.replayable = self.encoder.masker.is_task_replayable and not self._is_decided_by_harness
             seal.last_write = LastWrite(now_ns // 10**6)
             sealed_last = self.tracing.name_and_note(seal.claim(run_id, key, now_ns))
             seal.neighbours = self._neighbours = with_repeated(reversed(sealed_last), self._neighbours)

@@ -26,7 +26,8 @@ from skillspec_otel.backends.settings import chosen_exporter, resource_settings,
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.queue import Send, SpanQueue
-from skillspec_otel.wire.masking import Policy, resource_to_send
+from skillspec_otel.wire.masking import resource_to_send
+from skillspec_otel.wire.policy import Policy
 
 _ID_FIELDS = ("traceId", "spanId", "parentSpanId")
 
@@ -52,7 +53,7 @@ class OwnProvider(TracerProvider):
 def own_provider(policy: Policy) -> OwnProvider:
     """One for all Recorders with the same settings, so that exit waits for a dead backend only once."""
     variables = frozenset((name, value) for name, value in os.environ.items() if name.startswith("OTEL_"))
-    return _provider_for(variables, Policy(patterns=policy.patterns))
+    return _provider_for(variables, Policy(patterns=policy.patterns, keep=policy.keep))
 
 
 @cache

@@ -22,11 +22,12 @@ from skillspec_otel.recorder.processor import ItemProcessor
 from skillspec_otel.recorder.recording import Recording, Settings, new_run_id
 from skillspec_otel.recorder.run import Run
 from skillspec_otel.recorder.tracing import Tracing, choose_provider
+from skillspec_otel.report.display import mask_also
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.system.forks import is_worker_process
 from skillspec_otel.wire.keys import RUN_ID
 from skillspec_otel.wire.late import late_span
-from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.policy import Policy, as_patterns
 
 F = TypeVar("F", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
@@ -37,7 +38,7 @@ class Recorder:
 
     It uses `tracer_provider`, or else the global one, or else one of its own made from the OTEL_* variables. With
     `trace_dir` it also writes each run to disk, unmasked, so that `export` can send what telemetry lost. A bad
-    `boundary`, `content` or `mask` raises here; after that, recording raises only if `strict`.
+    `boundary`, `content`, `mask` or `keep` raises here; after that, recording raises only if `strict`.
     """
 
     def __init__(
@@ -49,13 +50,16 @@ class Recorder:
         harness_version: str | None = None,
         content: Literal["full", "none"] = "full",
         mask: str | Iterable[str] = (),
+        keep: str | Iterable[str] = (),
         strict: bool = False,
     ) -> None:
+        policy = Policy(content, as_patterns(mask), as_patterns(keep))
+        mask_also(Policy(patterns=policy.patterns))  # in our log lines
         self._provider = tracer_provider
         self._tracings: dict[int, Tracing] = {}
         self._settings = Settings(
             Boundary() if boundary is None else load_boundary(boundary),
-            Policy(content, tuple(sorted({mask} if isinstance(mask, str) else set(mask)))),
+            policy,
             None if trace_dir is None else os.path.abspath(trace_dir),
             harness_version,
             strict,

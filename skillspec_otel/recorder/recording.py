@@ -23,7 +23,7 @@ from skillspec_otel.recorder.live_run import LiveRun
 from skillspec_otel.recorder.tracing import Tracing
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.runs.spec import read_skill_spec
-from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.policy import Policy
 
 _MOST_PROBLEMS = 100
 

@@ -22,8 +22,8 @@ from skillspec_otel.recorder.own_provider import OwnProvider, own_provider
 from skillspec_otel.recorder.queue import STALL_S, Owner
 from skillspec_otel.wire.escaping import escaped
 from skillspec_otel.wire.identity import trace_id_of
-from skillspec_otel.wire.masking import Policy
 from skillspec_otel.wire.neighbours import LastSent
+from skillspec_otel.wire.policy import Policy
 
 _chosen_trace_id: ContextVar[int] = ContextVar("skillspec_otel.trace_id")
 

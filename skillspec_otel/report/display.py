@@ -2,20 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from skillspec_otel.gate.verdict import Finding, Gate, Judgement
-from skillspec_otel.model.batches import in_batches
+from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.model.errors import SkillSpecOtelError
-from skillspec_otel.model.records import RECORDS_A_BATCH, RSI, STREAMS, Records, Stream
+from skillspec_otel.model.records import RSI, STREAMS
 from skillspec_otel.model.run import RecordedRun
-from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.masking import Masker
+from skillspec_otel.wire.policy import Policy
+from skillspec_otel.wire.text_masking import TextMasker
+
+# Programs go by these fields of a result, and no text of a user's stands in them.
+_OUR_OWN_WORDS = frozenset(
+    ["status", "verdict", "reason", "kind", "problem_kinds", "outcome", "tone", "masked_by", "key", "trace_id"]
+)
+
+_policy = Policy()
+_text_masker = TextMasker(_policy)
+
+
+def mask_also(policy: Policy) -> None:
+    """From now on, in all that this process shows."""
+    global _policy, _text_masker
+    _policy |= Policy(patterns=policy.patterns, keep=policy.keep)
+    _text_masker = TextMasker(_policy)
+
+
+def with_masks_noted(run: RecordedRun) -> RecordedRun:
+    """The run as it is. What its Recorder masked is masked from now on."""
+    if not set(run.mask) <= set(_policy.patterns):
+        mask_also(Policy(patterns=run.mask))
+    return run
 
 
 def masked_text(text: str) -> str:
-    return Masker(Policy()).text(text)
+    return _text_masker.masked(text)
+
+
+def masked_json(value: Any) -> Any:
+    """For a result that has been turned into built-in types."""
+    if isinstance(value, str):
+        return masked_text(value)
+    if isinstance(value, list | tuple):
+        return list(map(masked_json, value))
+    if isinstance(value, dict):
+        return {name: each if name in _OUR_OWN_WORDS else masked_json(each) for name, each in value.items()}
+    return value
 
 
 def masked_error(error: SkillSpecOtelError) -> SkillSpecOtelError:
@@ -23,46 +58,19 @@ def masked_error(error: SkillSpecOtelError) -> SkillSpecOtelError:
     return type(error)(*map(masked_text, error.args))
 
 
-def masked_items(items: list[bytes]) -> list[bytes]:
-    return Masker(Policy()).records(RSI, items)
-
-
 def masked_run(run: RecordedRun) -> RecordedRun:
+    with_masks_noted(run)
     # One masker for all streams, the decision first: if it masks the task, it masks the task's hash everywhere.
-    masker = Masker(Policy())
-    records: dict[Stream, Records] = {}
-    for stream in STREAMS:
-        if isinstance(own := run.records.get(stream), list):
-            records[stream] = masker.records(stream, own)
-        elif own is not None:
-            records[stream] = _MaskedAsRead(stream, own, masker)
+    masker = Masker(_policy | Policy(run.content))
+    records = {stream: masker.stream(stream, run.records[stream]) for stream in STREAMS if stream in run.records}
     return replace(run, run_id=masker.text(run.run_id), records=records, late=masker.records(RSI, run.late))
 
 
 def masked_gate(gate: Gate) -> Gate:
-    masker = Masker(Policy())
-
-    def masked(judgement: Judgement) -> Judgement:
-        return replace(
-            judgement,
-            run_id=masker.text(judgement.run_id),
-            detail=judgement.detail and masker.text(judgement.detail),
-            problems=list(map(masker.text, judgement.problems)),
-            findings=[Finding(finding.kind, masker.text(finding.message)) for finding in judgement.findings],
-        )
-
-    return replace(gate, judgements=list(map(masked, gate.judgements)), errors=list(map(masked_error, gate.errors)))
-
-
-class _MaskedAsRead:
-    """A stream that is too large for memory."""
-
-    def __init__(self, stream: Stream, records: Records, masker: Masker) -> None:
-        self._stream, self._records, self._masker = stream, records, masker
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __iter__(self) -> Iterator[bytes]:
-        for batch in in_batches(self._records, RECORDS_A_BATCH):
-            yield from self._masker.records(self._stream, batch)
+    judgements = msgspec.convert(masked_json(msgspec.to_builtins(gate.judgements)), list[Judgement])
+    return replace(
+        gate,
+        judgements=judgements,
+        errors=list(map(masked_error, gate.errors)),
+        notes=list(map(masked_text, gate.notes)),
+    )

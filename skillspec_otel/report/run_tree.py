@@ -12,7 +12,7 @@ from skillspec_otel.model.problems import ProblemKind, kinds_of, words_of
 from skillspec_otel.model.records import BAD_NEWS, DECISION, LEDGER, RSI, Fields, fields_of, is_rsi_header
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.scores import SCOPE, SCORE
-from skillspec_otel.model.seal import in_plain_words
+from skillspec_otel.model.seal import by_rule, in_plain_words
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.model.times import format_time, time_of
 from skillspec_otel.runs import trust
@@ -112,7 +112,8 @@ def _capped(lines: Iterator[Line], most: int) -> list[Line]:
 def _losses(run: RecordedRun) -> Iterator[Line]:
     yield from (Line(0, printable(problem), "bad") for problem in run.problems)
     if run.marks.masked | run.marks.withheld:
-        yield Line(0, printable(f"masked or withheld: {in_plain_words(run.marks.masked | run.marks.withheld)}"))
+        fields = in_plain_words(run.marks.masked | run.marks.withheld)
+        yield Line(0, printable(f"masked or withheld: {fields}{by_rule(run.marks.rules)}"))
 
 
 def _reasons(events: Iterable[Fields]) -> Iterator[Line]:

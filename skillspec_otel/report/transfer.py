@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from skillspec_otel.model.records import DECISION, LEDGER
 from skillspec_otel.model.results import Report, RunResult
-from skillspec_otel.model.seal import in_plain_words
+from skillspec_otel.model.seal import by_rule, in_plain_words
 from skillspec_otel.model.text import counted
 
 _MOST_PLAIN_RUNS_LISTED = 10
@@ -34,8 +34,8 @@ def describe_import(report: Report, out: str) -> list[str]:
 def details(run: RunResult) -> list[str]:
     lines = [*run.problems, *run.notes]
     if run.masked:
-        lines.append(f"masked: {in_plain_words(run.masked)}")
-    if run.withheld:
+        lines.append(f"masked: {in_plain_words(run.masked)}{by_rule(run.masked_by)}")
+    if run.withheld and not run.replayable:
         lines.append(f"It cannot be aligned, because its verdict turns on {in_plain_words(run.withheld)}.")
     return lines
 

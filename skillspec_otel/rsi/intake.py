@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Self
 
 import msgspec
@@ -11,6 +11,7 @@ from skillspec_otel.ingest.load import RunLoader
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.records import DECISION, RSI, Fields
+from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.text import counted
 from skillspec_otel.rsi.trace import SKILL, Trace
 from skillspec_otel.system.workers import Workers
@@ -18,11 +19,14 @@ from skillspec_otel.system.workers import Workers
 if TYPE_CHECKING:
     from skillspec_otel.conventions.boundary import Boundary
 
+Prepare = Callable[[RecordedRun], RecordedRun]
+
 
 class TraceReader:
     """An iterator over traces."""
 
-    def __init__(self, source: Source, workers: Workers) -> None:
+    def __init__(self, source: Source, workers: Workers, prepare: Prepare = lambda run: run) -> None:
+        self._prepare = prepare
         self.notes: list[str] = []
         """What was passed over. It is known after the last trace."""
         self._traces = self._read(source, workers) if source.paths or source.backend else iter(())
@@ -37,7 +41,7 @@ class TraceReader:
         loader, boundary = RunLoader(source, workers), source.boundary
         contents: dict[str, set[int]] = {}
         plain_runs = 0
-        for run in loader:
+        for run in map(self._prepare, loader):
             if RSI not in run.records and not (boundary and run.first_event()):
                 plain_runs += 1
                 continue

@@ -50,6 +50,8 @@ def load_run(location: Location) -> RecordedRun:
     reader = RunReader(location)
     run = _load_unless_original(reader) or _load_original(reader)
     run.path, run.late, run.marks = location.path, reader.late_scores(), reader.marks()
+    if reader.receipt:
+        run.content, run.mask = reader.receipt.content, reader.receipt.mask
     return run
 
 

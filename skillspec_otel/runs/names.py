@@ -8,6 +8,7 @@ from typing import Final
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, Stream
+from skillspec_otel.model.text import first_words
 from skillspec_otel.system.names import as_file_name
 
 FILES: Final[dict[Stream, str]] = {DECISION: "events", LEDGER: "execution.jsonl", RSI: "rsi.jsonl"}
@@ -46,7 +47,7 @@ def check_run_id(run_id: str, place: object) -> str:
     if not is_usable_run_id(run_id):
         raise InputError(
             place,
-            f"the run id {run_id[:80]!r} cannot name a folder",
+            f"the run id {first_words(run_id, 200)!r} cannot name a folder",
             "Give the run an id of 1 to 1,024 bytes that is no path and has no control characters",
         )
     return run_id

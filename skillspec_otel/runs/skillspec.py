@@ -8,6 +8,7 @@ import msgspec
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, Fields
+from skillspec_otel.model.text import first_words
 from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.names import FILES
@@ -39,7 +40,7 @@ def need_skillspec() -> str:
 
 
 def stopped(finished: Finished, place: object) -> InputError:
-    said = " ".join(finished.errors.decode(errors="replace").split())[:500] or f"exit code {finished.exit_code}"
+    said = first_words(finished.errors.decode(errors="replace"), 500) or f"exit code {finished.exit_code}"
     return InputError(place, f"skillspec stopped: {said.rstrip('.')}", "Mend that and try again")
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from skillspec_otel.model.problems import Problem, ProblemKind
 from skillspec_otel.model.run import RecordedRun, Status
-from skillspec_otel.model.seal import Marks
+from skillspec_otel.model.seal import TASK_FIELDS, Marks, Seal
 
 Obstacle = Literal["changed_since_import", "incomplete", "open", "masked"]
 
@@ -60,6 +60,15 @@ def obstacle_to_judging(run: RecordedRun) -> Obstacle | None:
     if status in ("incomplete", "open"):
         return status
     return "masked" if run.marks.withheld else None
+
+
+def is_only_task_withheld(seal: Seal | None, marks: Marks) -> bool:
+    """And in a way that its sender found harmless. Then a copy can be judged, if the masked text is decided alike."""
+    return seal is not None and seal.replayable and bool(marks.withheld) and marks.withheld <= TASK_FIELDS
+
+
+def is_replayable(run: RecordedRun) -> bool:
+    return is_whole(run) and is_only_task_withheld(run.seal, run.marks)
 
 
 def could_mislead(run: RecordedRun) -> bool:

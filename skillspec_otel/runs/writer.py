@@ -9,6 +9,7 @@ from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, LEDGER, RECORDS_A_BATCH, RSI, Stream, event_file
 from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.text import first_words
 from skillspec_otel.runs import names, trust
 from skillspec_otel.runs.derived import derived_files
 from skillspec_otel.runs.receipt import receipt_for
@@ -42,7 +43,7 @@ def write_events(folder: str, run: RecordedRun) -> list[bytes]:
         if names.is_event_file_name(name) and is_file_name(name):  # names, too, come from telemetry
             files[name] = content
         elif trust.is_whole(run):
-            problem = f"an event file cannot be named {name[:80]!r} here"
+            problem = f"an event file cannot be named {first_words(name, 200)!r} here"
             raise InputError(f"run {run.run_id}", problem, "Check its producer")
     if files:
         os.mkdir(folder)

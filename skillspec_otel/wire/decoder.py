@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from sys import intern
 
 from msgspec import Struct
 
@@ -49,6 +50,8 @@ class DecodedSpan(Struct, array_like=True, gc=False):
     """By position."""
     parts: list[RecordPart] = []
     seal: Seal | None = None
+    policy: str = ""
+    """The name of the masking that it was sent under. No checksum covers it, so it is only used to sort spans."""
 
 
 def is_ours(span: Span) -> bool:
@@ -68,7 +71,8 @@ def decode(span: Span) -> DecodedSpan:
     run_id, key, stream, claimed = (
         str(attributes.get(name, "")) for name in (keys.RUN_ID, keys.RUN_KEY, keys.STREAM, keys.CHECKSUM)
     )
-    decoded = DecodedSpan(run_id, key, origin_of(span), stream, claimed)
+    policy = str(attributes.get(keys.POLICY) or attributes.get(keys.SEAL + "policy", ""))
+    decoded = DecodedSpan(run_id, key, origin_of(span), stream, claimed, policy=intern(policy))
     with suppress(*_ERRORS_OF_DAMAGE):
         if (version := _count(attributes.get(keys.FORMAT, keys.FORMAT_VERSION))) not in keys.READABLE_VERSIONS:
             cause = f"it is in format {version}, which this release does not know, so upgrade skillspec-otel"

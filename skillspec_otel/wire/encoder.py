@@ -14,9 +14,10 @@ from skillspec_otel.model.seal import Extent, FileEnds, Marks, Seal, StreamHash
 from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import time_of
 from skillspec_otel.wire import keys, labels
-from skillspec_otel.wire.identity import identity, keys_over_time
+from skillspec_otel.wire.identity import first_key, identity
 from skillspec_otel.wire.mapping import Flattener, raw_attributes, raw_pieces
-from skillspec_otel.wire.masking import Masker, Policy
+from skillspec_otel.wire.masking import Masker
+from skillspec_otel.wire.policy import Policy
 from skillspec_otel.wire.seal import seal_attributes, seal_texts
 
 # Chosen so that a span stays within 128 attributes and, as protobuf, 256 KiB.
@@ -48,11 +49,20 @@ class _RawRecord(NamedTuple):
 
 class Encoder:
     def __init__(
-        self, run_id: str, policy: Policy, *, time_ns: int, key: str | None = None, span_events: bool = True
+        self,
+        run_id: str,
+        policy: Policy,
+        *,
+        time_ns: int,
+        key: str | None = None,
+        span_events: bool = True,
+        policy_name: str | None = None,
     ) -> None:
         """`time_ns` dates records until one gives a time. Without `span_events`, each record gets a span."""
         self.masker = Masker(policy)
-        self.run_id = self.masker.text(run_id)
+        self.policy_name = policy_name or policy.name
+        self.run_id = self.masker.run_id(run_id)
+        self._unmasked_run_id = run_id
         self.key = key or ""
         self.time_ns = time_ns
         self.extent = Extent()
@@ -67,7 +77,7 @@ class Encoder:
     def admit(self, segment: Segment, ends: FileEnds | None = None) -> Segment:
         """Mask the records and bring them under the seal, without making spans. Returns them as they are sent."""
         sent = {stream: self._admit(stream, segment[stream]) for stream in STREAMS if segment.get(stream)}
-        self.key = self.key or keys_over_time(self.run_id, sent)[0]
+        self.key = self.key or first_key(self._unmasked_run_id, self.run_id, sent)
         self.extent = Extent(self.extent.records, ends.trailing if ends else 0)
         return sent
 
@@ -91,14 +101,16 @@ class Encoder:
         """The seal over everything so far. `marks` are those that the run had before it was masked."""
         streams = {stream: self._hashes[stream].seal(tail) for stream, tail in ends.tails.items()}
         extent = Extent(self.extent.records, ends.trailing)
-        return Seal(streams, closed, extent, marks | self.masker.marks, policy=self.masker.policy_name)
+        return Seal(streams, closed, extent, marks | self.masker.marks, policy=self.policy_name)
 
     def mark_span(self, marks: Marks, time_ns: int) -> Span:
         """A seal over nothing, which only adds its marks to the run's."""
-        return seal_span(self.run_id, self.key, Seal({}, False, Extent(), marks), time_ns)
+        return seal_span(self.run_id, self.key, Seal({}, False, Extent(), marks, policy=self.policy_name), time_ns)
 
     def identity(self, stream: str = "", first_seq: int = 0, texts: Iterable[bytes] = ()) -> Attributes:
-        return identity(self.run_id, self.key, self.extent, stream, first_seq, texts)
+        attributes = identity(self.run_id, self.key, self.extent, stream, first_seq, texts)
+        attributes[keys.POLICY] = self.policy_name
+        return attributes
 
     def record_spans(self, stream: str, seq: int, record: bytes) -> list[Span]:
         """A span that is the record, then the parts of its raw text that do not fit on it."""
@@ -112,7 +124,7 @@ class Encoder:
         else:
             attributes[_ONLY_LAYOUT] = layout
         common = self._header if stream == RSI else flattener.shared
-        identifying = identity(self.run_id, self.key, self.extent, stream, seq, (record,))
+        identifying = self.identity(stream, seq, (record,))
         span = Span("", self.time_ns, self.time_ns, {**common, **attributes, **identifying})
         if stream in _SPAN_NAMES:
             labels.label_event_span(span)

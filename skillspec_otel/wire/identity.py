@@ -19,6 +19,8 @@ _pack = msgspec.msgpack.Encoder().encode
 HEAD_DIGITS = 8
 """The start of a checksum covers only the span's identity, which can then be believed though its records are cut."""
 
+_DIGITS_OF_MASKED_ID = 8  # too few to find a random secret by
+
 # A run's key is made of the first of these that it has: a stream, and how many of its first records.
 _KEY_SOURCES: tuple[tuple[Stream, int], ...] = ((DECISION, 1), (LEDGER, 1), (RSI, 2), (RSI, 1))
 
@@ -60,6 +62,14 @@ def keys_over_time(run_id: str, records: Mapping[Stream, Records]) -> list[str]:
         if len(first) == count:
             found.append(key_of(b"".join(first)))
     return [*found, key_of(run_id.encode(errors="replace"))]
+
+
+def first_key(run_id: str, sent_id: str, records: Mapping[Stream, Records]) -> str:
+    """The key that a sender gives a run. Runs whose ids are masked alike must differ, even if they begin alike."""
+    key = keys_over_time(sent_id, records)[0]
+    if sent_id == run_id:
+        return key
+    return key_of(f"{key} {key_of(run_id.encode(errors='replace'))[:_DIGITS_OF_MASKED_ID]}".encode())
 
 
 def trace_id_of(run_id: str) -> str:

@@ -15,6 +15,7 @@ RUN_KEY: Final = "skillspec.run.key"
 RUN_RECORDS: Final = "skillspec.run.records"
 RUN_TRAILING: Final = "skillspec.run.trailing"
 CHECKSUM: Final = "skillspec.checksum"
+POLICY: Final = "skillspec.policy"  # a seal has it among its own attributes instead
 
 # Where records are carried. Keys that end in a dot take a number.
 STREAM: Final = "skillspec.stream"

@@ -8,7 +8,7 @@ from skillspec_otel.model.seal import MASKED_LATE_SCORE, Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.policy import Policy
 from skillspec_otel.wire.seal import marks_of_late_scores
 
 

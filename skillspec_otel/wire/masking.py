@@ -2,236 +2,187 @@
 
 from __future__ import annotations
 
-import json
-import re
-from functools import lru_cache
+from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple
 
-import re2
-from msgspec import Struct
-
-from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.records import DECISION, RSI, body_of, fields_of
+from skillspec_otel.model.batches import in_batches
+from skillspec_otel.model.records import DECISION, RECORDS_A_BATCH, RSI, Records, body_of, fields_of
 from skillspec_otel.model.seal import Marks
 from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes
-from skillspec_otel.wire.credentials import find_credentials, is_credential_name, is_placeholder, may_hold_credential
-from skillspec_otel.wire.fields import COMMAND, TABLES, TASK_HASH, Field, Table
+from skillspec_otel.wire.credentials import fields as structure
+from skillspec_otel.wire.credentials.fields import FIELD_RULE
+from skillspec_otel.wire.credentials.finding import Found
+from skillspec_otel.wire.fields import COMMAND, TASK_HASH, Field
+from skillspec_otel.wire.json_values import Container, Place, Token, containers_in, with_new_texts
 from skillspec_otel.wire.keys import MASK, MAX_STRING_BYTES
-from skillspec_otel.wire.replayable import masking_spares_the_verdict
+from skillspec_otel.wire.policy import Policy
+from skillspec_otel.wire.replayable import masking_spares_the_verdict, tasks_in
+from skillspec_otel.wire.text_masking import TASK_HASH_RULE, TextMasker, as_bytes, with_masks
 from skillspec_otel.wire.values import clip
 
-Content = Literal["full", "none"]
+CONTENT_RULE = "--content"
 
-_TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|(-?\d[\d.eE+-]*+)')
-_HEADER_NAME = re.compile(r"(authorization|cookie)\Z", re.IGNORECASE)
-_CREDENTIAL_RULES_VERSION = 1  # raise it whenever the same text can come out masked otherwise
+_RECORDS_A_HANDFUL = 16  # few records need a closer look, and a quick one is cheaper for several at once
 _MOST_RESOURCE_ATTRIBUTES = 128
-_SHORTEST_NUMERIC_TOKEN = 6  # below this, a number named `token` is a count or an index
-
-
-class Policy(Struct, frozen=True, omit_defaults=True):
-    """What to mask besides credentials."""
-
-    content: Content = "full"
-    patterns: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.content not in ("full", "none"):
-            raise InputError("content", f"{self.content!r} is not a choice", "Use 'full' or 'none'")
-        _compiled(self.patterns)
-
-    @property
-    def name(self) -> str:
-        """It says nothing of what the patterns are, since one can be the very secret."""
-        return f"credentials-{_CREDENTIAL_RULES_VERSION} content-{self.content} patterns-{len(self.patterns)}"
-
-    def __or__(self, other: Policy) -> Policy:
-        content: Content = "none" if "none" in (self.content, other.content) else "full"
-        return Policy(content, tuple(sorted({*self.patterns, *other.patterns})))
-
-
-@lru_cache(maxsize=16)
-def _compiled(patterns: tuple[str, ...]) -> list[Any]:
-    options = re2.Options()
-    options.log_errors = False
-    compiled = []
-    for number, pattern in enumerate(patterns, 1):
-        try:
-            compiled.append(re2.compile(pattern.encode(), options))
-        except re2.error as error:
-            # RE2 quotes the pattern after a colon, and a pattern can be the very secret.
-            reason = error.args[0].decode(errors="replace").partition(":")[0]
-            advice = "Use RE2 syntax, which has no lookaround or backreferences"
-            raise InputError(f"mask pattern {number}", reason, advice) from None
-    return compiled
-
-
-class _Place(NamedTuple):
-    """Where in a record a value stands."""
-
-    known: Field | Table | None
-    path: str
-    key: str = ""
-    secret_name: str = ""
-    """The credential's name that it stands under, if any."""
-
-    def child(self, key: str) -> _Place:
-        if isinstance(self.known, dict) and key in self.known:
-            return _Place(self.known[key], f"{self.path}.{key}", key, self.secret_name)
-        secret_name = key if is_credential_name(key) else self.secret_name
-        if isinstance(self.known, Field) and self.known.decisive:
-            return _Place(self.known, self.path, key, secret_name)
-        return _Place(None, self.path.partition(".")[0] + ".other", key, secret_name)
 
 
 class Masker:
     """Masks one run, and remembers what it changed."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, spares_decisive: bool = False) -> None:
+        """With `spares_decisive`, whatever a verdict turns on stays, for a copy that only the aligner reads."""
         self.marks = Marks()
-        self.policy_name = policy.name
-        self.is_task_replayable: bool | None = None
-        """None unless this has masked the task."""
+        self.is_task_replayable = False
+        """Whether it has masked the task, and in a way that cannot change the verdict."""
+        self._text_masker = TextMasker(policy)
         self._withholds_content = policy.content == "none"
-        self._patterns = _compiled(policy.patterns)
-        self._hides_task = self._withholds_content
-        self._task_hashes: set[bytes] = set()
+        self._spares_decisive = spares_decisive
 
     def text(self, text: str) -> str:
-        """The string with its credentials, and whatever the user's patterns match, masked."""
-        encoded = text.encode(errors="surrogatepass")
-        if not (stretches := self._to_mask(encoded)):
-            return text
-        kept, done = [], 0
-        for start, end in stretches:
-            kept.append(encoded[done:start])
-            done = end
-        return MASK.encode().join([*kept, encoded[done:]]).decode(errors="surrogatepass")
+        return self._text_masker.masked(text)
 
-    def _to_mask(self, text: bytes) -> list[tuple[int, int]]:
-        """The start and the end of each stretch, in order. None touches the next."""
-        ranges = list(find_credentials(text))
-        for pattern in self._patterns:
-            ranges += (found.span() for found in pattern.finditer(text))
-        for task_hash in self._task_hashes:
-            ranges += (found.span() for found in re.finditer(re.escape(task_hash), text))
-        stretches: list[tuple[int, int]] = []
-        for start, end in sorted(found for found in ranges if found[0] < found[1]):
-            if stretches and start <= stretches[-1][1]:
-                start, end = stretches[-1][0], max(end, stretches.pop()[1])
-            stretches.append((start, end))
-        return stretches
+    def run_id(self, run_id: str) -> str:
+        stretches = self._text_masker.to_mask(as_bytes(run_id))
+        return self._marked(run_id, stretches, Place(None, "run_id"))
 
     def setting(self, name: str, value: str) -> str:
         """The value of a named setting, such as a resource attribute, masked."""
-        return self._string(value, _Place(None, "").child(name), "", in_list=False)
+        return MASK if self._is_secret_field(value, name) else self.text(value)
 
     def records(self, stream: str, records: list[bytes]) -> list[bytes]:
-        if not self._may_change(b"".join(records)):
-            return records
+        """The decision must come before the other streams."""
         if stream == DECISION:
-            self._find_task_hashes(records)
-        return [self._record(stream, record) if self._may_change(record) else record for record in records]
+            self._look_at_task(records)
+        masked: list[bytes] = []
+        for start in range(0, len(records), _RECORDS_A_HANDFUL):
+            handful = records[start : start + _RECORDS_A_HANDFUL]
+            if self._may_change(b"".join(handful)):
+                handful = [self._record(stream, record) if self._may_change(record) else record for record in handful]
+            masked += handful
+        return masked
+
+    def stream(self, stream: str, records: Records) -> Records:
+        return self.records(stream, records) if isinstance(records, list) else _MaskedAsRead(stream, records, self)
 
     def _may_change(self, text: bytes) -> bool:
-        return self._hides_task or bool(self._patterns) or may_hold_credential(text)
+        return self._withholds_content or self._text_masker.may_change(text)
 
-    def _find_task_hashes(self, records: list[bytes]) -> None:
-        """The hash of a masked task text would let anyone test guesses at it, so that is masked too, everywhere."""
-        for record in records:
-            event = fields_of(DECISION, record) if b'"input"' in record else {}
-            task = data.get("input") if type(data := event.get("data")) is dict else None
-            if type(task) is str and (self._withholds_content or self.text(task) != task):
-                text = task.encode(errors="surrogatepass")
-                task_hash = sha256(text).hexdigest()
+    def _look_at_task(self, events: list[bytes]) -> None:
+        tasks = tasks_in(events)
+        for text in map(as_bytes, tasks):
+            stretches, task_hash = self._text_masker.to_mask(text), sha256(text).hexdigest()
+            if stretches or self._withholds_content:
+                recorded_hashes = {str(fields_of(DECISION, event).get("input_sha256")) for event in events}
+                is_as_decided = len(tasks) == 1 and recorded_hashes == {f"sha256:{task_hash}"}
                 self.is_task_replayable = (
-                    self.is_task_replayable is not False
-                    and not self._withholds_content
-                    and event.get("input_sha256") == f"sha256:{task_hash}"
-                    and masking_spares_the_verdict(text, self._to_mask(text))
+                    is_as_decided and not self._withholds_content and masking_spares_the_verdict(text, stretches)
                 )
-                self._hides_task = True
-                self._task_hashes.add(task_hash.encode())
+                self._text_masker.task_hashes.add(task_hash.encode())
 
     def _record(self, stream: str, record: bytes) -> bytes:
         body = body_of(stream, record)
         lead = record[: len(record) - len(body)]
-        if stream == DECISION and (name := self.text(lead.decode()).encode()) != lead:
+        if stream == DECISION and (stretches := self._text_masker.to_mask(lead)):
+            name = self._marked(lead.decode(), stretches, Place(TASK_HASH, "decision.file_name")).encode()
             # Whatever was masked, the aligner's own kind of file name must be left.
             lead = name if name.partition(b"\n")[0].endswith(b".json") else b"%b.json\n" % name.strip()
-            self._mark(_Place(TASK_HASH, "decision.file_name"))
-        return lead + self._json(stream, body)
+        changes = [change for container in containers_in(stream, body) for change in self._changes(container, stream)]
+        return lead + with_new_texts(body, changes)
 
-    def _json(self, stream: str, body: bytes) -> bytes:
-        place = _Place(TABLES[stream], stream)
-        enclosing: list[_Place] = []
-        previous = ""
-        parts, done = [], 0
-        for token in _TOKEN.finditer(body):
-            string, colon, number = token.groups()
-            if string:
-                text = json.loads(string) if b"\\" in string else string[1:-1].decode()
-                if colon:
-                    place = (enclosing[-1] if enclosing else place).child(text)
-                    masked = text if place.known else self.text(text)
-                else:
-                    in_list = bool(enclosing) and enclosing[-1] is place
-                    masked, previous = self._string(text, place, previous, in_list), text
-                new = string if masked == text else _json_string(masked)
-            elif number:
-                new = self._number(number, place, stream)
-            elif token[0] in b"{[":
-                enclosing.append(place)
+    def _changes(self, container: Container, stream: str) -> Iterator[tuple[Token, str]]:
+        by_neighbours = self._found_by_neighbours(container)
+        for token in container.tokens:
+            if self._spares_decisive and token.place.is_decisive:
                 continue
+            if token.kind == "number":
+                masked = self._number(token, stream)
             else:
-                place = enclosing.pop() if enclosing else place
-                continue
-            if new != (string or number):
-                self._mark(place)
-                parts += [body[done : token.start()], new]
-                done = token.start() + len(string or number)
-        return b"".join([*parts, body[done:]])
+                masked = self._marked(token.text, self._to_mask(token, container, by_neighbours), token.place)
+            if masked != token.text:
+                yield token, masked
 
-    def _string(self, text: str, place: _Place, previous: str, in_list: bool) -> str:
-        field = place.known
-        if not text:
-            return text
-        if field is TASK_HASH and self._hides_task:
-            return MASK
+    def _to_mask(self, token: Token, container: Container, by_neighbours: dict[int, Found]) -> list[Found]:
+        text, place, field = as_bytes(token.text), token.place, token.place.known
+        if token.kind == "key" or not text:
+            return self._text_masker.to_mask(text)
+        if field is TASK_HASH and (self._text_masker.task_hashes or self._withholds_content):
+            return [Found(0, len(text), TASK_HASH_RULE)]
         if self._withholds_content and not (isinstance(field, Field) and not field.content):
-            program, *arguments = text.split(maxsplit=1) or [""]
-            if field is not COMMAND or in_list or "=" in program:
-                return MASK
-            return self.text(program) + (f" {MASK}" if arguments else "")
-        # ["--password", "..."], and {"name": "DB_PASSWORD", "value": "..."}
-        named_before = (previous.startswith("-") if in_list else place.key == "value") and is_credential_name(previous)
-        if (place.secret_name or named_before) and not is_placeholder(text.encode(errors="replace")):
-            return MASK
-        if _HEADER_NAME.search(place.key) and self.text(line := f"{place.key}: {text}") != line:
-            return MASK
-        return self.text(text)
+            program, *arguments = text.split(maxsplit=1) or [b""]
+            if field is not COMMAND or container.is_list or b"=" in program or self._text_masker.to_mask(program):
+                return [Found(0, len(text), CONTENT_RULE)]
+            return [Found(len(text) - len(arguments[0]), len(text), CONTENT_RULE)] if arguments else []
+        if place.name and self._is_secret_field(token.text, place.name, place.outer_name):
+            return [Found(0, len(text), FIELD_RULE)]
+        stretches = self._text_masker.to_mask(text)
+        if (found := by_neighbours.get(token.start)) and not any(each.start == found.start for each in stretches):
+            start = min([found.start, *(each.start for each in stretches)])
+            return [found._replace(start=start)]
+        return stretches
 
-    def _number(self, number: bytes, place: _Place, stream: str) -> bytes:
-        is_count = place.secret_name.lower().endswith("token") and len(number) < _SHORTEST_NUMERIC_TOKEN
-        is_payload = self._withholds_content and stream == RSI and place.known is None
-        if is_payload or (place.secret_name and not is_count):
-            return b"0" if number.lstrip(b"-").isdigit() else b"0.0"
-        return number
+    def _found_by_neighbours(self, container: Container) -> dict[int, Found]:
+        """What the other strings in an object or a list show to be a credential, by where its token starts."""
+        strings = [token for token in container.tokens if token.kind == "string"]
+        if len(strings) < 2 and not container.program:
+            return {}
+        texts = [token.text for token in strings]
+        if container.is_list:
+            secrets = structure.secrets_in_list(texts, container.program)
+        else:
+            secrets = structure.secrets_in_object([token.place.name for token in strings], texts, container.place.name)
+        found = {}
+        for secret in secrets:
+            text = as_bytes(texts[secret.at])
+            if not self._text_masker.is_kept(text[secret.offset :], secret.name):
+                found[strings[secret.at].start] = Found(secret.offset, len(text), secret.rule)
+        return found
 
-    def _mark(self, place: _Place) -> None:
-        if place.path not in self.marks.masked:
-            decisive = isinstance(place.known, Field) and place.known.decisive
-            self.marks |= Marks(frozenset([place.path]), frozenset([place.path] if decisive else []))
+    def _is_secret_field(self, text: str, name: str, outer_name: str = "") -> bool:
+        return structure.is_secret_field(text, name, outer_name) and not self._text_masker.is_kept(as_bytes(text), name)
+
+    def _number(self, token: Token, stream: str) -> str:
+        digits, place = token.text.encode(), token.place
+        if self._withholds_content and stream == RSI and place.known is None:
+            rule = CONTENT_RULE
+        elif structure.is_secret_number(digits, place.name) and not self._text_masker.is_kept(digits, place.name):
+            rule = FIELD_RULE
+        else:
+            return token.text
+        zero = "0" if digits.lstrip(b"-").isdigit() else "0.0"
+        if zero != token.text:
+            self._mark(place, {rule})
+        return zero
+
+    def _marked(self, text: str, stretches: list[Found], place: Place) -> str:
+        """The text with masks in those stretches, of which the marks then tell."""
+        masked = with_masks(as_bytes(text), stretches) if stretches else text
+        if masked != text:
+            self._mark(place, {stretch.rule for stretch in stretches})
+        return masked
+
+    def _mark(self, place: Place, rules: set[str]) -> None:
+        rules = rules - {TASK_HASH_RULE}  # that only follows from another
+        if place.path not in self.marks.masked or not rules <= self.marks.rules:
+            withheld = frozenset([place.path] if place.is_decisive else [])
+            self.marks |= Marks(frozenset([place.path]), withheld, rules=frozenset(rules))
+
+
+class _MaskedAsRead:
+    """A stream that is too large for memory."""
+
+    def __init__(self, stream: str, records: Records, masker: Masker) -> None:
+        self._stream, self._records, self._masker = stream, records, masker
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __iter__(self) -> Iterator[bytes]:
+        for batch in in_batches(self._records, RECORDS_A_BATCH):
+            yield from self._masker.records(self._stream, batch)
 
 
 def resource_to_send(resource: Attributes, policy: Policy) -> Attributes:
     """The resource with a service name, masked, and within the limits of the wire format."""
-    masker = Masker(Policy(patterns=policy.patterns))
+    masker = Masker(policy)
     named = list(({"service.name": DEFAULT_SERVICE} | resource).items())[:_MOST_RESOURCE_ATTRIBUTES]
-    return {clip(key): clip(masker.setting(key, str(value)), MAX_STRING_BYTES) for key, value in named}
-
-
-def _json_string(text: str) -> bytes:
-    # A lone surrogate has no UTF-8, and `backslashreplace` spells it just as JSON does.
-    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
+    return {clip(masker.text(key)): clip(masker.setting(key, str(value)), MAX_STRING_BYTES) for key, value in named}

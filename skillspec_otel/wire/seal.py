@@ -25,6 +25,7 @@ def seal_attributes(seal: Seal) -> Attributes:
     left_out_if_empty = {
         "masked": " ".join(sorted(seal.marks.masked)),
         "withheld": " ".join(sorted(seal.marks.withheld)),
+        "rules": " ".join(sorted(seal.marks.rules)),
         "flags": " ".join(flag for flag in _FLAGS if getattr(seal.marks, flag)),
         "policy": seal.policy,
         "task": "replayable" if seal.replayable else "",
@@ -58,14 +59,16 @@ def read_seal(attributes: Attributes, extent: Extent) -> Seal:
         for stream in STREAMS
         if f"{SEAL}{stream}.count" in attributes
     }
-    masked, withheld, flags = (frozenset(text(name).split()) for name in ("masked", "withheld", "flags"))
+    masked, withheld, rules, flags = (
+        frozenset(text(name).split()) for name in ("masked", "withheld", "rules", "flags")
+    )
     neighbours = takewhile(attributes.__contains__, (f"{_NEIGHBOUR}{number}" for number in count()))
     state = attributes[SEAL + "state"]
     return Seal(
         streams,
         closed=state in ("closed", "unfinished"),
         extent=extent,
-        marks=Marks(masked, withheld, unsealed="unsealed" in flags, rewritten="rewritten" in flags),
+        marks=Marks(masked, withheld, unsealed="unsealed" in flags, rewritten="rewritten" in flags, rules=rules),
         unfinished=state == "unfinished",
         policy=text("policy"),
         replayable=text("task") == "replayable",

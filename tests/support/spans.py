@@ -7,7 +7,7 @@ from skillspec_otel.export.seals import UnsentSeal
 from skillspec_otel.formats.otlp_json_writer import OTLP_JSON
 from skillspec_otel.model.seal import FileEnds, Marks
 from skillspec_otel.wire.encoder import Encoder
-from skillspec_otel.wire.masking import Policy
+from skillspec_otel.wire.policy import Policy
 from skillspec_otel.wire.tree import SpanTree
 from tests.support.runs import contents, corpus_runs
 

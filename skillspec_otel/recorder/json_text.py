@@ -1,0 +1,44 @@
+"""Whatever a harness passes, as the JSON text of a record."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import msgspec
+
+from skillspec_otel.model.records import MAX_NESTING, Fields
+from skillspec_otel.runs.checks import check_limits
+
+_BINARY = (bytes, bytearray, memoryview)
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def to_json(fields: Fields) -> bytes:
+    try:
+        text = _encode(_with_bytes_as_text(fields))
+    except (TypeError, UnicodeEncodeError):  # a key such as None, or a lone surrogate, which the aligner would refuse
+        plain = json.loads(json.dumps(fields, default=_as_text), parse_constant=lambda _: None)
+        text = json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    if len(text) > 2 * MAX_NESTING:
+        check_limits(text, "a record")
+    return text
+
+
+def _with_bytes_as_text(fields: Fields) -> Any:
+    """msgspec would write them in base64, in which masking cannot see a credential."""
+    plain = msgspec.to_builtins(fields, builtin_types=_BINARY, enc_hook=str)
+    has_bytes = plain != msgspec.to_builtins(plain)  # several times quicker than looking through it in Python
+    return _decoded(plain) if has_bytes else plain
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_decoded(key): _decoded(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_decoded, value))
+    return _as_text(value) if isinstance(value, _BINARY) else value
+
+
+def _as_text(value: object) -> str:
+    return bytes(value).decode(errors="backslashreplace") if isinstance(value, _BINARY) else str(value)
