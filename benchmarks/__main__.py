@@ -109,6 +109,17 @@ class Bench:
         for name in list(commands)[1:]:
             self.table.within(f"One run, cold, {name}", took[name], took["stock"], targets.get(name))
 
+    def masking(self):
+        """Texts that keep the rules busy, in one message."""
+        for kind, piece in {"secrets": "DB_PASS=Zq7Xv9Kp2Lm4 ", "near misses": 'token=f(password: "'}.items():
+            small, large = (inputs.make_runs(self.folder / f"{kind}{size}", 1, rows=1) for size in ("small", "large"))
+            for runs, size in (small, 10**5), (large, 10**6):
+                append_rows(next(runs.iterdir()), {"event": "note", "message": piece * (size // len(piece))})
+            took = side_by_side(
+                {runs: [*OURS, "export", runs, "--to", self.folder / "spans"] for runs in (small, large)}
+            )
+            self.table.within(f"`export` 1 MB of {kind}, against 100 kB", took[large], took[small], 11)
+
     def dump(self):
         lines, document = self.folder / "dump.jsonl", self.folder / "dump.json"
         write_dump(self.spans_of(inputs.make_runs(self.folder / "few", 200)), lines, document)
@@ -208,7 +219,7 @@ class Bench:
             )
 
 
-PARTS = ["bulk", "dialects", "cold", "dump", "scale", "pull", "align", "follow", "recorder", "rsi"]
+PARTS = ["bulk", "dialects", "cold", "masking", "dump", "scale", "pull", "align", "follow", "recorder", "rsi"]
 
 if __name__ == "__main__":
     compileall.compile_dir(ROOT / "skillspec_otel", quiet=1)  # as pip does when it installs a wheel

@@ -113,6 +113,18 @@ def test_a_recorders_log_line_is_masked_by_its_patterns(tmp_path, caplog):
     assert "run [MASKED]-[MASKED]:" in caplog.text
 
 
+@pytest.mark.parametrize("broken_line", ["", "{\n"])
+def test_export_prints_no_path_that_a_recorders_pattern_matches(tmp_path, broken_line):
+    recorder = Recorder(tracer_provider=Host(tmp_path).provider, trace_dir=tmp_path / "runs", mask="globotech")
+    with recorder.run("for-globotech") as run:
+        run.observe("tool.call", "shell")
+    with (tmp_path / "runs/for-globotech/rsi.jsonl").open("a") as items:
+        items.write(broken_line)
+    said = all_output(tmp_path, "export", "runs", "--to", "spans")
+    assert "for-[MASKED]" in said
+    assert "globotech" not in said
+
+
 @dataclass
 class Result:
     stdout: bytes

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 from hypothesis import given, settings
@@ -68,6 +69,18 @@ def test_a_sample_is_masked_as_well_as_we_say(folder):
         (f"connect(token={S}, retries=3)", "connect(token=[MASKED], retries=3)"),
         (f"https://h/?next=%2Fa%3Ftoken%3D{S}", "https://h/?next=%2Fa%3Ftoken%3D[MASKED]"),
         (f"http://h:80/r?to=redis://app:{S}@cache", "http://h:80/r?to=redis://app:[MASKED]@cache"),
+        (f'API_KEYS = ["{S}", "{S[::-1]}"]', 'API_KEYS = ["[MASKED]", "[MASKED]"]'),
+        (f'password = ("{S}"\n "hunter2")', 'password = ("[MASKED]"\n "[MASKED]")'),
+        ('curl -u "bob:correct horse" https://h', 'curl -u "bob:[MASKED]" https://h'),
+        ("PASSWORD=correct\\ h0rse make", "PASSWORD=[MASKED] make"),
+        (f"TOKEN={S}\\\n{S} make", "TOKEN=[MASKED] make"),
+        ("PASSWORD='it'\\''s m1ne' make", "PASSWORD='[MASKED]' make"),
+        ("PASSWORD=" + shlex.quote("it's m1ne"), "PASSWORD='[MASKED]'"),
+        ("ALTER USER a IDENTIFIED BY 'it''s m1ne';", "ALTER USER a IDENTIFIED BY '[MASKED]';"),
+        ("db.password=Zq7x Wv9k", "db.password=[MASKED]"),
+        ("echo 'Zq7x|Wv9k' | sudo -S ls", "echo '[MASKED]' | sudo -S ls"),
+        ('Cookie: sid="Zq7x Wv9k"', 'Cookie: sid="[MASKED]"'),
+        (f"<password>{S}\n{S}</password>", "<password>[MASKED]</password>"),
         (f"token=f({'x' * 900}&password={S})", f"token=f({'x' * 900}&password=[MASKED])"),
     ],
 )

@@ -11,8 +11,10 @@ from skillspec_otel.api import export_runs
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import run_transfer, say
 from skillspec_otel.export.sinks import Destination, name_of
+from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.times import parse_moment
+from skillspec_otel.report.display import note_masks_of
 from skillspec_otel.report.transfer import describe_export
 
 
@@ -75,7 +77,12 @@ def command(paths: tuple[str, ...] | None, follow: bool, as_json: bool, **given:
 
     def export() -> Report:
         _check_standard_output_is_free(destination(), as_json=as_json)
-        return export_runs(paths, **given)
+        try:
+            report = export_runs(paths, **given)
+        except SkillSpecOtelError as error:
+            report = error.report or Report(errors=[error])
+        note_masks_of(report.runs)
+        return report
 
     if given["state"] is not None and not (follow or given["new"]):
         say("--state has no effect without --new or --follow.")

@@ -16,6 +16,8 @@ from skillspec_otel.export.exporter import ExportOptions
 from skillspec_otel.export.follow import Follower, News
 from skillspec_otel.export.sinks import Destination, name_of
 from skillspec_otel.model.errors import Exit, SkillSpecOtelError
+from skillspec_otel.model.results import RunResult
+from skillspec_otel.report.display import note_masks_of
 from skillspec_otel.report.transfer import details
 from skillspec_otel.runs.find import DEFAULT_FOLDER
 from skillspec_otel.system.stopping import on_stop_signals
@@ -39,10 +41,8 @@ def follow_until_stopped(
             say_error(news)
         elif isinstance(news, str):
             say(news)
-        elif as_json:
-            print_json({"runs": [news]}, indent=None)
         else:
-            say("  ".join([f"{news.status:<10}", news.run_id, *(details(news) if news.status != "open" else ())]))
+            _say_result(news, as_json=as_json)
 
     stop = threading.Event()
     on_stop_signals(lambda _: stop.set())
@@ -52,3 +52,11 @@ def follow_until_stopped(
         say(f"Following {names} to {name_of(to)}. Stop with Ctrl-C.")
         follower.follow(folders, stop)
     sys.exit(Exit.BACKEND if follower.has_undelivered_spans else Exit.OK)
+
+
+def _say_result(result: RunResult, *, as_json: bool) -> None:
+    note_masks_of([result])
+    if as_json:
+        print_json({"runs": [result]}, indent=None)
+    else:
+        say("  ".join([f"{result.status:<10}", result.run_id, *(details(result) if result.status != "open" else ())]))

@@ -164,7 +164,7 @@ def _obstacle(run: RecordedRun) -> tuple[Reason, str] | None:
     obstacle = None if trust.is_replayable(run) else trust.obstacle_to_judging(run)
     if obstacle == "masked":
         withheld = in_plain_words(run.marks.withheld)
-        return obstacle, f"its verdict turns on {withheld}, which is not here as it was{by_rule(run.marks.rules)}"
+        return obstacle, f"masking changed what its verdict turns on: {withheld}{by_rule(run.marks.rules)}"
     if obstacle:
         return obstacle, "; ".join(words_of(run.problems))
     if DECISION not in run.records:

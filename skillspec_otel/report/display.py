@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from skillspec_otel.gate.verdict import Gate, Judgement
-from skillspec_otel.model.errors import SkillSpecOtelError
+from skillspec_otel.model.errors import InputError, SkillSpecOtelError
 from skillspec_otel.model.records import RSI, STREAMS
+from skillspec_otel.model.results import RunResult
 from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.runs.files import list_folder
+from skillspec_otel.runs.receipt import read_receipt
 from skillspec_otel.wire.masking import Masker
 from skillspec_otel.wire.policy import Policy
-from skillspec_otel.wire.text_masking import TextMasker
+from skillspec_otel.wire.text_masking import PATTERN_RULE, TextMasker
 
 # Programs go by these fields of a result, and no text of a user's stands in them.
 _OUR_OWN_WORDS = frozenset(
-    ["status", "verdict", "reason", "kind", "problem_kinds", "outcome", "tone", "masked_by", "key", "trace_id"]
+    ["status", "verdict", "reason", "kind", "problem_kinds", "outcome", "tone", "masked_by", "key", "trace_id", "time"]
 )
 
 _policy = Policy()
@@ -36,6 +40,16 @@ def with_masks_noted(run: RecordedRun) -> RecordedRun:
     if not set(run.mask) <= set(_policy.patterns):
         mask_also(Policy(patterns=run.mask))
     return run
+
+
+def note_masks_of(results: list[RunResult]) -> None:
+    """As `with_masks_noted`, for runs that were exported. Their paths may hold what was masked in them."""
+    for result in results:
+        if result.path and (result.status == "failed" or PATTERN_RULE in result.masked_by):
+            with suppress(OSError, InputError):
+                receipt = read_receipt(list_folder(result.path))
+                if receipt and not set(receipt.mask) <= set(_policy.patterns):
+                    mask_also(Policy(patterns=receipt.mask))
 
 
 def masked_text(text: str) -> str:

@@ -23,8 +23,15 @@ _QUOTED = lazy_pattern(
 # The quote after `"Enter password: ` ends a string, and opens none.
 _CLOSING_QUOTE = lazy_pattern(rb"""["'`](?:[ \t]|[,;)\]}+]+(?:[\s"']|\Z))""")
 # A bare value ends at a space, at the next `name=`, at a quote that ends the text around it, or at an escape.
-_BARE = lazy_pattern(rb"""["'`]?((?:(?![;&,][\w.-]{1,40}=|["'`](?:[\s,:;)\]}>/]|\Z)|\\[nr"]|</|&&|\x1b)\S)*+)""")
-_PAIR = lazy_pattern(rb"""[ ;,]*([\w.%-]+)=("?)([^\s;,"']*)\2""")
+_BARE = lazy_pattern(
+    rb"""["'`]?((?:\\ |\\\r?\n(?=\S)|(?![;&,][\w.-]{1,40}=|["'`](?:[\s,:;)\]}>/]|\Z)|\\[nr"]|</|&&|\x1b)\S)*+)"""
+)
+# How shells and SQL put a quote into a string that is in single quotes, and the string's next piece.
+_QUOTE_WITHIN = lazy_pattern(rb"""(?:'\\''|'"'"'|'')[^']*+(?=')""")
+_START_OF_LIST = lazy_pattern(rb"""[\[(]\s*+(?=["'])""")
+_BETWEEN_ITEMS = lazy_pattern(rb"[\s,+]*+")
+_OPEN_QUOTE = lazy_pattern(rb"""(["'])[^\s"']*\Z""")
+_PAIR = lazy_pattern(rb"""[ ;,]*([\w.%-]+)=(")?((?(2)[^"\n]*+|[^\s;,"']*+))(?(2)")""")
 _REST_OF_LINE = lazy_pattern(rb"(?:(?![ \t]#)[^\r\n])*+")
 _LINE = lazy_pattern(rb"(?:[ \t]*+\r?\n)*+([ \t]*+)(?:- +)?([^\r\n]*+)")
 _NESTED_KEY = lazy_pattern(rb"[\w.-]+:(?: +|\Z)")
@@ -37,13 +44,27 @@ _BRACKETS = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{", ord(">"): b"<"}
 
 
 def word(text: bytes, start: int, limit: int) -> Iterator[Stretch]:
-    """A quoted string, or else what stands before the next space."""
+    """A quoted string, each of a list of them, or else what stands before the next space."""
     if _CLOSING_QUOTE().match(text, start, limit):
         return
-    if (quoted := _QUOTED().match(text, start, limit)) and quoted.lastindex:
-        yield Stretch(*quoted.span(quoted.lastindex), is_quoted=True)
+    if opening := _START_OF_LIST().match(text, start, limit):
+        yield from _quoted_items(text, opening.end(), limit)
+    elif (quoted := _QUOTED().match(text, start, limit)) and quoted.lastindex:
+        start, end = quoted.span(quoted.lastindex)
+        while more := _QUOTE_WITHIN().match(text, end, limit):
+            end = more.end()
+        yield Stretch(start, end, is_quoted=True)
     elif bare := _BARE().match(text, start, limit):
         yield Stretch(bare.start(1), bare.start(1) + len(_without_punctuation(bare[1])))
+
+
+def rest_of_argument(text: bytes, start: int, limit: int) -> Iterator[Stretch]:
+    """For a value that starts within a command's argument, as in `"user:pass word"`."""
+    quote = _OPEN_QUOTE().search(text, max(start - _NEAR_BYTES, 0), start)
+    if quote and (end := text.find(quote[1], start, limit)) >= 0:
+        yield Stretch(start, end, is_quoted=True)
+    else:
+        yield from word(text, start, limit)
 
 
 def rest_of_line(text: bytes, start: int, limit: int) -> Iterator[Stretch]:
@@ -85,6 +106,13 @@ def words_nearby(text: bytes, start: int, limit: int) -> Iterator[Stretch]:
     for found in _LONG_WORD().finditer(text, first, min(last + _LONGEST_WORD_BYTES, limit)):
         if found.start() <= last and not _SAID_TO_BE_AN_ID().search(text, max(found.start() - 20, 0), found.start()):
             yield Stretch(*found.span())
+
+
+def _quoted_items(text: bytes, start: int, limit: int) -> Iterator[Stretch]:
+    while (item := _QUOTED().match(text, start, limit)) and item.lastindex:
+        yield Stretch(*item.span(item.lastindex), is_quoted=True)
+        gap = _BETWEEN_ITEMS().match(text, item.end(), limit)
+        start = gap.end() if gap else limit
 
 
 def _without_punctuation(value: bytes) -> bytes:

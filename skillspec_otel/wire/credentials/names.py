@@ -10,12 +10,12 @@ Kind = Literal["password", "token", "possible"]
 """People choose a password, so it may be any word. A token is a credential that is most often made by a machine. Other
 names, such as MAPS_KEY, leave it to the look of the value."""
 
-NAME = r"[\w.-]*(?i:pass|pw|secret|token|key|auth|cred|pat|mnemonic|honeycomb-team)[\w.-]*"
+NAME = r"[\w.-]*(?i:pass|pw|secret|token|key|auth|cred|pat|pepper|mnemonic|honeycomb-team)[\w.-]*"
 """Every name that may have a kind, and many that have none."""
 
 HINT = (
-    r"(?i:passw|passphrase|passcode|pwd|secret|cred|key|mnemonic|honeycomb-team|(?:\b|_)pw|_pat(?:\b|_)"
-    r"""|[a-z_.-]pass(?:[^e]|$)|pass[\w.-]*\W*[:=]|\bpass[\s(>]|(?:^|[\[,(]\s*|[Nn]ame\W+)["']?pass"""
+    r"(?i:passw|passphrase|passcode|pwd|secret|cred|key|pepper|mnemonic|honeycomb-team|(?:\b|_)pw|_pat(?:\b|_)"
+    r"""|[a-z_.-]pass(?:[^e]|$)|pass[\w.-]*\W*[:=]|\bpass[\s(>]|[^\w"']pass"|(?:^|[\[,(]\s*|[Nn]ame\W+)["']?pass"""
     r"""|token(?:[^a-z_]|$)|token\w*\W{0,3}\s*[:=]\s*(?:[^\s\dtf]|[^\s,}]{8})|token\w*[\s(>])|(?i:auth)(?:[^a-z]|$)|TOKEN|PASS"""
 )
 """Text without this has no name with a kind. It must not match `"total_tokens":5` or `"status":"pass"`, for speed."""
@@ -103,4 +103,4 @@ def _kind_of_last(words: list[str], name: str) -> Kind | None:
         return "token"
     if name.endswith(("_PAT", "_AUTH")) or name == "_auth":
         return "token"
-    return "possible" if last == "auth" or name.endswith("_pat") else None
+    return "possible" if last in ("auth", "pepper") or name.endswith("_pat") else None

@@ -82,6 +82,7 @@ _SHAPES = (
         _always,
     ),
     Rule("webhook", _WEBHOOKS, rf"(?:{_WEBHOOKS})(?P<value>[\w/@-]{{8,}})", values.is_unusual),
+    Rule("webhook", r"://hooks\.", r"://hooks\.[\w.-]+/services/(?P<value>[\w/@-]{8,})", values.is_random),
     Rule("telegram-token", r"\d:AA", r"(?P<value>\d{6,12}:AA[\w-]{12,})", _always),
 )
 
@@ -169,13 +170,19 @@ def _after(
     programs: str,
     option: str,
     test: Callable[[Value], bool] = values.could_be_chosen,
-    extent: Callable[[bytes, int, int], Iterator[Stretch]] = extents.word,
+    extent: Callable[[bytes, int, int], Iterator[Stretch]] = extents.rest_of_argument,
 ) -> Rule:
     """The value after an option that takes a credential only in these programs."""
     program = rf"""\b(?:{programs})(?:\.exe)?"""
     return Rule(
         "command", rf"""{program}[\s"',]""", rf"{program}(?:{_GAP}{_SAME_COMMAND})??{_GAP}{option}", test, extent
     )
+
+
+def _piped(argument: str) -> Rule:
+    echo = r"""\b(?:echo|printf)(?: +-[ne]+| +["']?%s(?:\\n)?["']?)* +"""
+    place = rf"{echo}{argument} *\|[^\n|;&]*(?:{_READS_STDIN})"
+    return Rule("piped-password", _READS_STDIN, place, values.could_be_chosen)
 
 
 _COMMANDS = (
@@ -189,6 +196,9 @@ _COMMANDS = (
     _after("openssl", rf"-passout{_GAP}{_QUOTE}pass:"),
     _after("smbclient|rpcclient", rf"(?:-U|--user)(?:{_GAP}|=)?{_QUOTE}[^\s%]+%"),
     _after("lftp", rf"-u{_GAP}{_QUOTE}[^\s,]+,"),
+    _after(r"security (?:import|export|[a-z-]+-keychain)", rf"-[pP]{_GAP}"),
+    _after("composer", rf"(?:http-basic\.\S+{_GAP}\S+|(?:bearer|[a-z]+-oauth|gitlab-token)\.\S+){_GAP}"),
+    _after("bundle config", rf"[\w-]+(?:\.[\w-]+){{2,}}{_GAP}{_QUOTE}[^\s:]+:"),
     _after("secret set|put-parameter", rf"(?:--body|-b|--value)(?:{_GAP}|=)"),
     _after("htpasswd", rf"-[a-zA-Z]*b[a-zA-Z]*(?:{_GAP}-\w+)*{_GAP}(?:\S*[./]\S*{_GAP})?[\w.@-]+{_GAP}"),
     _after("rabbitmqctl", rf"(?:add_user|change_password){_GAP}\S+{_GAP}"),
@@ -208,13 +218,9 @@ _COMMANDS = (
     Rule("command", "sshpass", rf"sshpass{_GAP}(?:-v{_GAP})?-p{_GAP}?", values.could_be_chosen),
     Rule("command", r"(?i:net\W+user)", r"\b(?i:net user) +[\w.-]+ +", values.is_unusual),
     Rule("command", "(?i:SecureString)", r"(?i:ConvertTo-SecureString +(?:-String +)?)", values.could_be_chosen),
-    Rule(
-        "piped-password",
-        _READS_STDIN,
-        rf"""\b(?:echo|printf)(?: +-[ne]+| +["']?%s(?:\\n)?["']?)* +{_QUOTE}"""
-        rf"""(?P<value>[^\n|"']*[^\s|"']){_QUOTE} *\|[^\n|;&]*(?:{_READS_STDIN})""",
-        values.could_be_chosen,
-    ),
+    _piped(r"""(?P<value>[^\n|"']*[^\s|"'])"""),
+    _piped(r'''"(?P<value>(?:[^"\\]|\\.)+)"'''),
+    _piped("'(?P<value>[^']+)'"),
     Rule("piped-password", "<<<", rf"(?:{_READS_STDIN})[^\n|;&<]*<<< *", values.could_be_chosen),
 )
 
@@ -230,6 +236,8 @@ _TALK_OF_A_CREDENTIAL = (
     r"(?i:password|passphrase|\b(?:secret|token|api key|access key|credentials|log ?in)\b"
     r"|\bjwt\.(?:sign|encode)|/user:)"
 )
+_ELEMENT_TEXT = r"(?P<value>[^<\s](?:[^<]*[^<\s])?)\s*</"
+_CONNECTS = r"(?:getConnection|PDO|mysqli(?:_connect)?|DBI->connect)\("
 _WHOSE = r"(?: (?:for|of|on)(?: [\w@.'-]+){1,4}?)?"
 
 
@@ -267,7 +275,14 @@ _NAMED = (
     _named("option", rf"""(?:^|[\s"'\[])--?{_NAME}{_GAP}""", values.is_secret_option),
     _named(
         "xml",
-        rf"<{_NAME}(?: [^<>]*)?>\s*(?:<!\[CDATA\[)?(?P<value>[^<\s](?:[^<\n]*[^<\s])?)\s*</",
+        rf"<{_NAME}(?: [^<>]*)?>\s*(?:<!\[CDATA\[)?{_ELEMENT_TEXT}",
+        values.fits_its_name,
+    ),
+    _named("xml", rf"""<[\w:-]+ (?:name|key)=["']{_NAME}["'][^<>]*>\s*{_ELEMENT_TEXT}""", values.fits_its_name),
+    _named("xml", rf"<(?:key|name)>{_NAME}</\w+>\s*<(?:string|value)>\s*{_ELEMENT_TEXT}", values.fits_its_name),
+    _named(
+        "name-and-value",
+        rf"""Value\("(?P<value>[^"\n]+)", *for\w+: *"{_NAME}\"""",
         values.fits_its_name,
     ),
     _named("name-and-value", rf"{_NAME_FIELD}[\s,]*(?:type=\S+ +)?{_VALUE_FIELD}", values.fits_its_name),
@@ -297,8 +312,8 @@ _NAMED = (
     ),
     Rule(
         "user-and-password",
-        r"getConnection\(",
-        r"""getConnection\(\s*(?:"[^"\n]*"|\w+)\s*,\s*(?:"[^"\n]*"|\w+)\s*,\s*""",
+        _CONNECTS,
+        rf"""{_CONNECTS}\s*(?:(?:"[^"\n]*"|'[^'\n]*'|\$?\w+)\s*,\s*){{2}}""",
         values.is_quoted_password,
     ),
     Rule("nearby", _TALK_OF_A_CREDENTIAL, _TALK_OF_A_CREDENTIAL, values.is_random_and_no_id, extents.words_nearby),

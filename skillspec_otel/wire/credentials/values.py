@@ -78,7 +78,7 @@ def could_be_chosen(value: Value) -> bool:
     if is_placeholder(text) or _PATH().fullmatch(text) or is_ordinary_word(text.lstrip("([")) or text == value.name:
         return False
     if value.is_quoted:
-        return _has_random_part(text) or " " not in text or MESSAGE_WORDS.isdisjoint(words_in(text))
+        return _has_random_part(text) or not re.search("[ |]", text) or MESSAGE_WORDS.isdisjoint(words_in(text))
     return not _is_code(value)
 
 
@@ -137,7 +137,7 @@ def is_secret_with_spaces(value: Value) -> bool:
     is_chosen = kind_of(value.name) == "password" or value.name.lower().endswith("_secret")
     if not others or not is_chosen or is_placeholder(first) or _is_code(Value(first)):
         return False
-    if value.separator == "=":  # a shell would run the other words
+    if value.separator == "=" and "." not in value.name:  # a shell would run the other words
         return first.isalpha() and not _has_random_part(first) and all(word.isalnum() for word in others)
     if any(word in ("|", "=", "?", "+", "or") or word.endswith((":", ",", ";")) or "(" in word for word in words):
         return False
@@ -157,6 +157,8 @@ def is_random_and_no_id(value: Value) -> bool:
 
 def is_secret_option(value: Value) -> bool:
     """For `--password VALUE`. People also write about such options."""
+    if value.text.startswith("id="):  # how a build names a secret that it mounts
+        return False
     words_before = words_in(value.before)
     is_talked_about = bool(words_before) and words_before[-1] in SENTENCE_WORDS
     if value.is_quoted or (_ends_clause(value) and not is_talked_about and not value.text.startswith("-")):
