@@ -33,7 +33,7 @@ def export_runs(
     idle: float | None = None,
     state: PathLike | None = None,
     since: Moment | None = None,
-    content: Literal["full", "none"] = "full",
+    content: Literal["full", "none"] | None = None,
     mask: Patterns = (),
     keep: Patterns = (),
     profile: Literal["events", "attributes"] = "events",

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from msgspec.structs import replace
 
+from skillspec_otel import project
 from skillspec_otel.backends import settings
 from skillspec_otel.backends.settings import SendSettings, Target
 from skillspec_otel.model.errors import InputError
@@ -100,8 +101,18 @@ def destination(
         raise InputError(settings.EXPORTER_VARIABLE, "it is none, so nothing would be sent", advice)
     if exporter == "console":
         return "-"
-    sending = settings.send_settings(os.environ, endpoint, protocol)
+    sending = send_settings(endpoint, protocol)
     return replace(sending, target=replace(sending.target, give_up_at=_give_up_at(deadline)))
+
+
+def send_settings(endpoint: str | None, protocol: str | None) -> SendSettings:
+    return settings.send_settings(project.with_users_endpoint(os.environ, endpoint), endpoint, protocol)
+
+
+def is_endpoint_set() -> bool:
+    """Whether the user has named one, and has not turned sending off."""
+    is_named = bool(project.endpoint_in(project.with_users_endpoint(os.environ)))
+    return is_named and settings.chosen_exporter(os.environ) == "otlp"
 
 
 def query_target(url: str, access: Access) -> Target:
@@ -150,10 +161,15 @@ def source_of(paths: Paths | None, boundary: PathLike | None = None, **options: 
     )
 
 
-def policy_of(content: Literal["full", "none"], mask: Patterns | None, keep: Patterns | None) -> Policy:
+def policy_of(
+    content: Literal["full", "none"] | None, mask: Patterns | None, keep: Patterns | None, folder: str = "."
+) -> Policy:
+    """With what the files of settings add, as found from `folder`."""
     from skillspec_otel.wire.policy import Policy, as_patterns
 
-    return Policy(content, as_patterns(mask or ()), as_patterns(keep or ()))
+    in_files = project.load_settings(folder)
+    patterns = as_patterns([*as_patterns(mask or ()), *in_files.mask])
+    return Policy(content or in_files.content, patterns, as_patterns([*as_patterns(keep or ()), *in_files.keep]))
 
 
 def export_options(

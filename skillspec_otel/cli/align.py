@@ -19,6 +19,7 @@ from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.spans import Span
 from skillspec_otel.model.text import counted
+from skillspec_otel.project import load_settings
 from skillspec_otel.report import summary
 from skillspec_otel.report.display import masked_gate, masked_run, with_masks_noted
 from skillspec_otel.report.run_tree import RunTree, tree_of
@@ -33,9 +34,14 @@ _MOST_LINES_A_SECTION = 60
 @click.option(
     "--spec", "specs", multiple=True, required=True, metavar="PATH", help="A spec, or a folder of them. Repeatable."
 )
-@click.option("--spec-history", is_flag=True, help="Judge a run made under another version by that version, from git.")
 @click.option(
-    "--allow-unproven", is_flag=True, help="Forgive the aligner's own unproven on a whole run, and nothing else."
+    "--spec-history/--no-spec-history", help="Judge a run made under another version by that version, from git."
+)
+@click.option(
+    "--allow-unproven/--no-allow-unproven", help="Forgive the aligner's own unproven on a whole run, and nothing else."
+)
+@click.option(
+    "--require-observed/--no-require-observed", help="Pass no run unless a hook or a Recorder watched all of it."
 )
 @click.option("--reports", metavar="DIR", help="Keep each run's alignment.json and proof digest here.")
 @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
@@ -52,6 +58,7 @@ def command(
     specs: tuple[str, ...],
     spec_history: bool,
     allow_unproven: bool,
+    require_observed: bool,
     reports: str | None,
     publish: bool,
     workers: Workers,
@@ -61,7 +68,9 @@ def command(
     """Judge runs with the real aligner, as a gate for CI.
 
     A RUN is a run directory, a folder of them, or a file of spans; the default is .skillspec/traces. Runs are left
-    unchanged. Exits 1 on any fail or finding, and otherwise 3 on any unproven, or if there are no runs.
+    unchanged. What the harness saw is checked against each run's forbids.
+
+    Exits 1 on any fail or finding, and otherwise 3 on any unproven, or if there are no runs.
 
     \b
     Examples:
@@ -96,6 +105,8 @@ def command(
             specs,
             workers,
             allow_unproven=allow_unproven,
+            require_observed=require_observed,
+            forbids=load_settings().forbids,
             spec_history=spec_history,
             reports=reports,
             policy=policy,

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
-from skillspec_otel.cli.output import say_error
+from skillspec_otel.cli.output import say, say_error
 from skillspec_otel.model.errors import Exit, InputError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.version import __version__
-from skillspec_otel.report.display import masked_text
+from skillspec_otel.project import Settings, load_settings
+from skillspec_otel.report.display import mask_also, masked_text
 from skillspec_otel.system.output import STANDARD_OUTPUT, guard_standard_streams, standard_output
+from skillspec_otel.wire.policy import Policy
 
 _MODULES = {
+    "init": "init",
     "export": "export",
     "import": "import_",
     "align": "align",
     "show": "show",
     "evaluate": "evaluate",
     "rsi": "rsi",
+    "hook": "hook",
     "doctor": "doctor",
     "demo": "demo",
 }
@@ -47,10 +51,11 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="skillspec-otel")
-def _group() -> None:
+@click.pass_context
+def _group(context: click.Context) -> None:
     """Send SkillSpec runs and RSI traces through OpenTelemetry, and get them back byte for byte.
 
-    New here? Run `skillspec-otel demo`.
+    New here? Run `skillspec-otel demo`. With Claude Code or Codex, then run `skillspec-otel init`.
 
     \b
     Exit codes:
@@ -60,6 +65,24 @@ def _group() -> None:
       3  unproven, incomplete or nothing found
       4  the backend is unreachable or refusing
     """
+    if context.invoked_subcommand not in ("init", "hook", "doctor", "demo"):  # these must work whatever the files say
+        settings = load_settings()
+        mask_also(Policy(patterns=tuple(settings.mask), keep=tuple(settings.keep)))
+        for note in settings.notes:
+            say(note)
+        context.default_map = _defaults_from(settings)
+
+
+def _defaults_from(settings: Settings) -> dict[str, Any]:
+    """By command. Masks are not among them, since they add up: `config.policy_of` has those."""
+    align = {name: getattr(settings, name) for name in ("spec_history", "allow_unproven", "require_observed")}
+    idle, boundary = {"idle": settings.idle} if settings.idle else {}, {"boundary": settings.boundary}
+    return {
+        "align": align | ({"specs": settings.spec} if settings.spec else {}),
+        "export": {"profile": settings.profile, "restamp": settings.restamp} | idle,
+        "import": boundary,
+        "rsi": dict.fromkeys(("check", "project", "get", "scores", "propose", "compare"), boundary),
+    }
 
 
 def run() -> NoReturn:

@@ -1,15 +1,14 @@
 from __future__ import annotations
 
-import os
 import sys
 from typing import Unpack
 
 import click
 
-from skillspec_otel.backends.settings import send_settings
+from skillspec_otel.agents.checks import project_checks
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, progress, say_error, show
-from skillspec_otel.config import Access, query_target
+from skillspec_otel.config import Access, query_target, send_settings
 from skillspec_otel.doctor.local import configuration, local_checks
 from skillspec_otel.doctor.probes import probe
 from skillspec_otel.model.errors import BackendError, Exit
@@ -32,7 +31,7 @@ def command(
     as_json: bool,
     **access: Unpack[Access],
 ) -> None:
-    """Show the configuration in force, and test the path to a backend.
+    """Show the configuration in force and whether hooks fire, and test the path to a backend.
 
     With --endpoint or --from it sends small probe runs. With --from it reads them back, and names what was done to
     them on the way and the setting that mends it. Exits 1 if that path damages runs.
@@ -41,9 +40,9 @@ def command(
     Example:
       skillspec-otel doctor --endpoint http://localhost:4318 --from http://localhost:16686
     """
-    settings = send_settings(os.environ, endpoint, protocol)
+    settings = send_settings(endpoint, protocol)
     backend = None if from_url is None else query_target(from_url, access)
-    shown, checks, errors = configuration(settings), local_checks(), []
+    shown, checks, errors = configuration(settings), [*local_checks(), *project_checks()], []
     try:
         if endpoint or backend:
             checks += probe(settings, backend, 15 if wait is None else wait, Workers(1, progress))

@@ -25,7 +25,6 @@ from skillspec_otel.report.transfer import describe_export
 @click.option(
     "--content",
     type=click.Choice(["full", "none"]),
-    default="full",
     help="With none, withhold task text, command arguments, messages and payloads. Such runs cannot be aligned.",
 )
 @options.masking()
@@ -35,7 +34,7 @@ from skillspec_otel.report.transfer import describe_export
     default="events",
     help="With attributes, give each record a span, for backends that discard span events.",
 )
-@click.option("--restamp", is_flag=True, help="Date the spans now, for backends that refuse or cannot search old ones.")
+@click.option("--restamp/--no-restamp", help="Date the spans now, for backends that refuse or cannot search old ones.")
 @click.option(
     "--new", is_flag=True, help="Send only what has not been delivered here before. Use it for repeated exports."
 )

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import gc
-
-from skillspec_otel.system.stopping import exit_on_stop_signals
+import sys
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["hook"] and not {"-h", "--help"} & set(sys.argv):
+        # An agent waits for this on every tool call, and a usage error of click's would block that call.
+        from skillspec_otel.agents import hook
+
+        hook.main(sys.argv[2:])
+    from skillspec_otel.system.stopping import exit_on_stop_signals
+
     exit_on_stop_signals()
     gc.set_threshold(100_000, 100)  # the work makes millions of small objects, and next to no cycles
     # Loading the rest takes long enough for a Ctrl-C to land in it, so it comes second.

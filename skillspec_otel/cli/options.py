@@ -132,7 +132,11 @@ telemetry = together(
     click.option("--service", metavar="NAME", help="Runs of this service."),
     click.option("--skill", metavar="ID", help="Runs of this skill."),
     click.option(
-        "--where", multiple=True, metavar="KEY=VALUE", callback=pairs("="), help="Runs with this resource attribute."
+        "--where",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=pairs("="),
+        help="Runs with this agent, session, branch, commit or other resource attribute.",
     ),
     wait(
         "Ask again until the runs are whole, for this long. With 0s, not even a fresh loss is waited for.  [alone: 60s]"

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from skillspec_otel.export.seals import UnsentSeal
 from skillspec_otel.model.errors import NotFoundError
+from skillspec_otel.model.observed import is_end_of_turn
 from skillspec_otel.model.problems import Problem
 from skillspec_otel.model.records import LEDGER, RSI, Segment, Stream, fields_of
 from skillspec_otel.model.results import RunResult
@@ -70,7 +71,8 @@ class RunExporter:
             span_events=options.span_events,
             policy_name=_policy_name(receipt, self._policy),
         )
-        self._resource = resource_to_send((receipt.resource if receipt else {}) | options.resource, self._policy)
+        resource = (receipt.resource if receipt else {}) | options.resource | self.reader.owner().as_resource()
+        self._resource = resource_to_send(resource, self._policy)
         self._options = options
         now_ns = time.time_ns() if options.restamp else None
         self.tree = SpanTree(self.encoder, self._resource, link=options.link, retime_to_ns=now_ns, root_id=root_id)
@@ -103,6 +105,10 @@ class RunExporter:
         if receipt and receipt.is_of_import:  # a copy lies still whatever its original does
             return receipt.seal is None or receipt.seal.has_ended
         if self._options.final or quiet_s >= self._options.idle_s or (receipt and receipt.ended):
+            return True
+        if RSI in self._last_records and is_end_of_turn(
+            fields_of(RSI, self._last_records[RSI]), self.encoder.count(LEDGER)
+        ):
             return True
         return fields_of(LEDGER, self._last_records.get(LEDGER, b"{}")).get("event") == _FINAL_RESPONSE
 

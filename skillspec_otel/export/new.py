@@ -31,7 +31,7 @@ def export_new(
         report.errors = report.errors or [no_runs_found(paths)]
         return exported
     with closing(Bookmarks(state, to, options)) as bookmarks:
-        sender = StatefulSender(to, options, bookmarks, since_ns, is_following=False)
+        sender = StatefulSender(to, options, bookmarks, since_ns, is_following=False, is_patient=True)
         outcomes = sender.send(watched_path(os.path.realpath(each.path)) for each in inputs)
 
     for outcome in outcomes:

@@ -46,8 +46,17 @@ class StatefulSender:
     """It goes by paths: each is a run directory or an RSI file, and a file can hold many runs."""
 
     def __init__(
-        self, to: Destination, options: ExportOptions, bookmarks: Bookmarks, since_ns: int | None, *, is_following: bool
+        self,
+        to: Destination,
+        options: ExportOptions,
+        bookmarks: Bookmarks,
+        since_ns: int | None,
+        *,
+        is_following: bool,
+        is_patient: bool = False,
     ) -> None:
+        """Only one that `is_patient` tries a backend again; the others come back later anyway."""
+        self._is_patient = is_patient
         self._to, self._options, self._bookmarks, self._since_ns = to, options, bookmarks, since_ns
         self._is_following = is_following
         self._incrementer = Incrementer(options, is_following=is_following)
@@ -57,7 +66,7 @@ class StatefulSender:
         """A run's bookmark moves only once all its spans are delivered. Raises InputError if a file is not writable."""
         files = {path: files_at(path) for path in paths}
         outcomes: list[Outcome] = []
-        with self._bookmarks.locked(), open_growing(self._to, is_patient=not self._is_following) as sink:
+        with self._bookmarks.locked(), open_growing(self._to, is_patient=self._is_patient) as sink:
             outbox: Outbox[str] = Outbox(sink)
             queue = SealQueue(outbox.add, LastSent(self._bookmarks.last_sent()))
             for path in sorted(files, key=lambda path: files[path].last_growth_ns):

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from skillspec_otel.gate import aligner_report
 from skillspec_otel.gate.aligner import Aligner, Alignment, align_masked
+from skillspec_otel.gate.cross_check import cross_check
 from skillspec_otel.gate.specs import SpecFile, Specs
 from skillspec_otel.gate.verdict import Gate, Judgement, Reason
 from skillspec_otel.ingest.load import RunLoader
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import InputError, NotFoundError, file_errors
+from skillspec_otel.model.observed import owner_in
 from skillspec_otel.model.problems import how_to_mend, kinds_of, words_of
-from skillspec_otel.model.records import DECISION, LEDGER, fields_of
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, fields_of
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.seal import by_rule, in_plain_words
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import format_time, time_of
+from skillspec_otel.project import Breakers
 from skillspec_otel.runs import names, trust
 from skillspec_otel.runs.overwriting import check_is_no_runs_file
 from skillspec_otel.system.names import as_file_name
@@ -52,36 +55,40 @@ class _Case(NamedTuple):
     """What to align against, if anything."""
 
 
+_Judged = tuple[Judgement, Alignment]
+
+
 def align(
     source: Source,
     spec_paths: Iterable[str],
     workers: Workers,
     *,
     allow_unproven: bool = False,
+    require_observed: bool = False,
+    forbids: Mapping[str, Breakers] | None = None,
     spec_history: bool = False,
     reports: str | None = None,
     policy: Policy = _ONLY_CREDENTIALS,
     on_judged: Callable[[RecordedRun, Judgement], None] = lambda run, judgement: None,
 ) -> Gate:
-    gate, loader = Gate(allow_unproven=allow_unproven), RunLoader(source, workers)
+    gate, loader = Gate(allow_unproven=allow_unproven, require_observed=require_observed), RunLoader(source, workers)
     kept_reports = _KeptReports(reports) if reports else None
     only_rsi = 0
     with Scratch() as scratch:
-        align_run = partial(align_masked, Aligner(scratch), policy=policy, keeps_files=bool(reports))
+        align_run = partial(_judge, Aligner(scratch), policy, forbids or {}, keeps_files=bool(reports))
         specs = Specs(spec_paths, scratch, use_history=spec_history)
         for case, aligning in _aligned(align_run, (_case_of(run, specs) for run in loader), workers.processes):
             judgement = case.judgement
             if not _has_something_to_judge(case.run):
                 only_rsi += 1
                 continue
-            if aligning and case.spec:
+            if aligning:
                 try:
-                    alignment = result_of(aligning)
+                    judgement, alignment = result_of(aligning)
                 except InputError as error:
                     gate.errors.append(error)
                     judgement.verdict, judgement.reason, judgement.detail = None, "aligner_error", error.problem
                 else:
-                    judgement = _judged(judgement, alignment, case.spec, case.run)
                     if kept_reports and judgement.reason is None:
                         try:
                             kept_reports.add(judgement.run_id, alignment)
@@ -107,17 +114,32 @@ def _has_something_to_judge(run: RecordedRun) -> bool:
 
 
 def _aligned(
-    align_run: Callable[[str, RecordedRun], Alignment], cases: Iterable[_Case], processes: int
-) -> Iterator[tuple[_Case, Future[Alignment] | None]]:
+    align_run: Callable[[_Case, SpecFile], _Judged], cases: Iterable[_Case], processes: int
+) -> Iterator[tuple[_Case, Future[_Judged] | None]]:
     """The cases in their order, each with the aligner at work on it if it has a spec."""
-    running: deque[tuple[_Case, Future[Alignment] | None]] = deque()
+    running: deque[tuple[_Case, Future[_Judged] | None]] = deque()
     # More than the cores, since each thread also waits on files, and for its aligner to end.
     with ThreadPoolExecutor(2 * processes if processes > 1 else 1) as threads:
         for case in cases:
-            running.append((case, threads.submit(align_run, case.spec.path, case.run) if case.spec else None))
+            running.append((case, threads.submit(align_run, case, case.spec) if case.spec else None))
             if len(running) > _RUNS_IN_FLIGHT_A_PROCESS * processes:
                 yield running.popleft()
         yield from running
+
+
+def _judge(
+    aligner: Aligner, policy: Policy, forbids: Mapping[str, Breakers], case: _Case, spec: SpecFile, *, keeps_files: bool
+) -> _Judged:
+    """Raises InputError."""
+    align_run = partial(align_masked, aligner, spec.path, policy=policy)
+    alignment = align_run(case.run, keeps_files=keeps_files)
+    judgement = _judged(case.judgement, alignment, spec, case.run)
+    if judgement.reason in (None, "unfinished"):  # otherwise the report's forbids may not be the run's
+        judgement.observation, unreported = cross_check(
+            case.run, alignment.report, spec.path, forbids, lambda run: align_run(run, keeps_files=False).report
+        )
+        judgement.findings = judgement.findings + unreported
+    return judgement, alignment
 
 
 def _case_of(run: RecordedRun, specs: Specs) -> _Case:
@@ -152,6 +174,7 @@ def _unproven(run: RecordedRun) -> Judgement:
         problem_kinds=kinds_of(run.problems),
         how_to_mend=how_to_mend(run.problems),
         key=run.key,
+        **asdict(owner_in(run.fields(RSI))),
         skill_id=str(skill_id) if skill_id else None,
         route=str(route) if route else None,
         time=format_time(time_ns) if time_ns else None,

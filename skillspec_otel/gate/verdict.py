@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from skillspec_otel.model.errors import Exit, SkillSpecOtelError, gravest
+from skillspec_otel.model.observed import Owner
 from skillspec_otel.model.problems import ProblemKind
 from skillspec_otel.model.run import Status
 
@@ -25,8 +26,23 @@ Reason = Literal[
 
 
 class Finding(Struct, frozen=True):
-    kind: Literal["violation", "failed_requirement", "phase_order", "failed_check"]
+    kind: Literal["violation", "failed_requirement", "phase_order", "failed_check", "unreported"]
     message: str
+
+
+ForbidState = Literal["kept", "broken", "not_observed"]
+
+
+class Observation(Struct, kw_only=True):
+    """What the harness saw of a run."""
+
+    status: Literal["observed", "cut_off", "in_part", "not_observed"] = "not_observed"
+    """It is `cut_off` if its last turn never ended, and seen `in_part` if some of its work went unwatched."""
+    resumed: bool = False
+    interrupted: bool = False
+    forbids: dict[str, ForbidState] = {}
+    excused: list[str] = []
+    """Calls that might have broken a forbid, and why they are no finding."""
 
 
 class MissingProof(Struct, frozen=True):
@@ -60,6 +76,15 @@ class Judgement(Struct, kw_only=True):
     decides_differently: bool | None = None
     """With `spec_changed`: whether today's spec would."""
     differences: list[str] = []
+    agent: str | None = None
+    session: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    observation: Observation = field(default_factory=Observation)
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.agent, self.session, self.branch, self.commit)
 
     @property
     def is_bad(self) -> bool:
@@ -75,6 +100,10 @@ class Gate(Struct, kw_only=True):
     errors: list[SkillSpecOtelError] = []
     notes: list[str] = []
     allow_unproven: bool = False
+    require_observed: bool = False
+
+    def lacks_observation(self, run: Judgement) -> bool:
+        return self.require_observed and run.observation.status != "observed"
 
     def forgives(self, run: Judgement) -> bool:
         return self.allow_unproven and run.verdict == "unproven" and run.reason is None
@@ -84,6 +113,6 @@ class Gate(Struct, kw_only=True):
         if any(run.is_bad for run in self.judgements):
             return Exit.FAILED
         is_proven = bool(self.judgements) and all(
-            run.verdict == "pass" or self.forgives(run) for run in self.judgements
+            (run.verdict == "pass" or self.forgives(run)) and not self.lacks_observation(run) for run in self.judgements
         )
         return gravest([*(error.exit_code for error in self.errors), Exit.OK if is_proven else Exit.UNPROVEN])

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from skillspec_otel.model.observed import RESOURCE_KEYS, owner_in
+from skillspec_otel.model.records import RSI
 from skillspec_otel.model.run import NEVER_NS, Origin, RecordedRun
 from skillspec_otel.model.seal import Claim
 from skillspec_otel.model.spans import Attributes
 from skillspec_otel.model.times import time_of
 from skillspec_otel.runs import trust
 from skillspec_otel.wire.identity import trace_id_of
+
+_SHORTEST_COMMIT = 4  # as in git
 
 PROBE_PREFIX = "skillspec-otel-probe-"
 """The runs that `doctor` sends are chosen only by name, so that they never reach a gate."""
@@ -64,7 +68,7 @@ class Selection(Struct, frozen=True, kw_only=True):
         service = str(resource.get("service.name", "")).lower()  # Zipkin lower-cases it
         if self.service is not None and service != self.service.lower():
             return False
-        return all(key in resource and _as_text(resource[key]) == value for key, value in self.where)
+        return all(_has(resource, key, value) for key, value in self.where)
 
 
 _EVERYTHING = Selection()
@@ -81,7 +85,16 @@ def origin_from_records(run: RecordedRun) -> Origin:
     if not end_ns:
         start_ns, end_ns = 0, NEVER_NS
     skill_ids = {str(run.first_event().get("skill_id", ""))} - {""}
-    return Origin({trace_id_of(run.run_id)}, skill_ids, start_ns, end_ns, [run.resource])
+    return Origin(
+        {trace_id_of(run.run_id)}, skill_ids, start_ns, end_ns, [run.resource | owner_in(run.fields(RSI)).as_resource()]
+    )
+
+
+def _has(resource: Attributes, key: str, value: str) -> bool:
+    """`agent`, `session`, `branch` and `commit` also stand for OpenTelemetry's names, and a commit may be cut short."""
+    if key == "commit" and len(value) >= _SHORTEST_COMMIT and str(resource.get(RESOURCE_KEYS[key])).startswith(value):
+        return True
+    return any(name in resource and _as_text(resource[name]) == value for name in (key, RESOURCE_KEYS.get(key, key)))
 
 
 def _as_text(value: object) -> str:

@@ -24,6 +24,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from skillspec_otel.backends.send import open_sender
 from skillspec_otel.backends.settings import chosen_exporter, resource_settings, send_settings
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.project import with_users_endpoint
 from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.recorder.queue import Send, SpanQueue
 from skillspec_otel.wire.masking import resource_to_send
@@ -77,7 +78,7 @@ def _open_destination(environ: Mapping[str, str]) -> Send:
         return lambda spans: None
     if exporter == "console":
         return ConsoleSpanExporter().export
-    settings = send_settings(environ)
+    settings = send_settings(with_users_endpoint(environ))
     return partial(open_sender(settings).send_any, encode=_encoder(as_json=settings.is_json))
 
 

@@ -14,6 +14,7 @@ import msgspec
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import TracerProvider
 
+from skillspec_otel.config import policy_of
 from skillspec_otel.conventions.boundary import Boundary, load_boundary
 from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.recorder.blocks import Step, current_position
@@ -27,7 +28,7 @@ from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.system.forks import is_worker_process
 from skillspec_otel.wire.keys import RUN_ID
 from skillspec_otel.wire.late import late_span
-from skillspec_otel.wire.policy import Policy, as_patterns
+from skillspec_otel.wire.policy import Policy
 
 F = TypeVar("F", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
@@ -48,12 +49,12 @@ class Recorder:
         tracer_provider: TracerProvider | None = None,
         trace_dir: PathLike | None = None,
         harness_version: str | None = None,
-        content: Literal["full", "none"] = "full",
+        content: Literal["full", "none"] | None = None,
         mask: str | Iterable[str] = (),
         keep: str | Iterable[str] = (),
         strict: bool = False,
     ) -> None:
-        policy = Policy(content, as_patterns(mask), as_patterns(keep))
+        policy = policy_of(content, mask, keep)
         mask_also(Policy(patterns=policy.patterns))  # in our log lines
         self._provider = tracer_provider
         self._tracings: dict[int, Tracing] = {}

@@ -14,6 +14,7 @@ from opentelemetry import trace
 
 from skillspec_otel.conventions.boundary import Boundary
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.observed import TOOL_CALL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_EVIDENCE, Marks
 from skillspec_otel.model.times import format_time
@@ -132,6 +133,8 @@ class Recording:
         """`started` is the item's span, if it was started when the item began."""
         live = self.for_items()
         parent = parent or started or live.parent()
+        if len(self._live_runs) > 1 and item.get("kind") == TOOL_CALL:  # it may serve a later decision, not the first
+            item = item | {"may_be_of_another_run": True}
         live.add_item({"trace_id": live.run_id, **item}, time.time_ns(), parent=parent, started=started)
 
     def add_own_event(self, kind: str, data: Fields) -> None:

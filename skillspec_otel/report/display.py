@@ -21,7 +21,20 @@ from skillspec_otel.wire.text_masking import PATTERN_RULE, TextMasker
 
 # Programs go by these fields of a result, and no text of a user's stands in them.
 _OUR_OWN_WORDS = frozenset(
-    ["status", "verdict", "reason", "kind", "problem_kinds", "outcome", "tone", "masked_by", "key", "trace_id", "time"]
+    [
+        "status",
+        "verdict",
+        "reason",
+        "kind",
+        "problem_kinds",
+        "outcome",
+        "tone",
+        "masked_by",
+        "key",
+        "trace_id",
+        "time",
+        "forbids",
+    ]
 )
 
 _policy = Policy()

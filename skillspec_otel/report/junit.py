@@ -14,9 +14,12 @@ def junit(gate: Gate) -> bytes:
     for run in gate.judgements:
         skill = printable(run.skill_id or "unknown")
         case = TestCase(printable(run.run_id), skill)
-        if run.verdict != "pass" or run.findings:
-            lines = [printable(line) for line in summary.why(run)]
-            kind = Failure if run.is_bad else Skipped if gate.forgives(run) else Error
+        seen, is_unwatched = list(map(printable, summary.what_was_seen(gate, run))), gate.lacks_observation(run)
+        if seen:
+            case.system_out = "\n".join(seen)
+        if run.verdict != "pass" or run.findings or is_unwatched:
+            lines = [*map(printable, summary.why(run)), *(seen if is_unwatched else ())]
+            kind = Failure if run.is_bad else Skipped if gate.forgives(run) and not is_unwatched else Error
             result = kind(f"{run.label}: {'; '.join(lines)}", run.reason or run.label)
             result.text = "\n".join(
                 [*lines, *run.how_to_mend, *(printable(proof.row or proof.id) for proof in run.missing_proof)]

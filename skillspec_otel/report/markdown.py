@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from skillspec_otel.gate.verdict import Gate
+from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.model.text import counted, markdown_text
 from skillspec_otel.report import summary
 
@@ -15,6 +15,10 @@ def _table(header: list[str], rows: list[list[object]]) -> list[str]:
     return [*(f"| {' | '.join(line)} |" for line in lines), ""]
 
 
+def _needs_a_look(gate: Gate, run: Judgement) -> bool:
+    return run.is_bad or bool(run.reason or run.observation.excused) or gate.lacks_observation(run)
+
+
 def markdown(gate: Gate) -> str:
     lines = ["## SkillSpec alignment", "", f"**{summary.conclusion(gate)}** {summary.tally(gate)}", ""]
     if gate.judgements:
@@ -24,8 +28,15 @@ def markdown(gate: Gate) -> str:
             [skill, *(found[column] for column in columns)] for skill, found in by_skill.items()
         ]
         lines += _table(["Skill", *(column.replace("_", " ").capitalize() for column in columns)], rows)
-    if troubled := [run for run in summary.worst_first(gate) if run.is_bad or run.reason]:
-        rows = [[run.label, run.run_id, "; ".join(summary.why(run))[:500]] for run in troubled[:_MOST_RUNS_LISTED]]
+    if troubled := [run for run in summary.worst_first(gate) if _needs_a_look(gate, run)]:
+        rows = [
+            [
+                run.label,
+                run.run_id,
+                "; ".join(["; ".join(summary.why(run))[:500], *summary.what_was_seen(gate, run)]).removeprefix("; "),
+            ]
+            for run in troubled[:_MOST_RUNS_LISTED]
+        ]
         lines += ["### Runs to look at", "", *_table(["Verdict", "Run", "Why"], rows)]
         if len(troubled) > len(rows):
             lines += [f"And {counted(len(troubled) - len(rows), 'more run')}.", ""]

@@ -7,7 +7,9 @@ from itertools import groupby, islice
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from skillspec_otel.model.observed import Owner, owner_in
 from skillspec_otel.model.problems import ProblemKind, kinds_of, words_of
 from skillspec_otel.model.records import BAD_NEWS, DECISION, LEDGER, RSI, Fields, fields_of, is_rsi_header
 from skillspec_otel.model.run import RecordedRun
@@ -53,6 +55,14 @@ class RunTree(Struct):
     problems: list[str]
     problem_kinds: list[ProblemKind]
     sections: dict[str, list[Line]] = {}
+    agent: str | None = None
+    session: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.agent, self.session, self.branch, self.commit)
 
 
 def _short(value: object) -> str:
@@ -83,6 +93,7 @@ def outline(run: RecordedRun) -> RunTree:
         run.counts(),
         words_of(run.problems),
         kinds_of(run.problems),
+        **asdict(owner_in(run.fields(RSI))),
     )
 
 
@@ -204,5 +215,19 @@ def _item(depth: int, item: Fields) -> Line:
     subject, scope = _object(item.get("subject")), item.get(SCOPE)
     version = f"@{subject['version']}" if "version" in subject else ""
     failure = f", failed with {item['error_type']}" if item.get("error_type") else ""
-    text = f"[{scope or 'unlabeled'}] {item.get('kind')} {subject.get('id', '')}{version}{failure}"
+    text = f"[{scope or 'unlabeled'}] {item.get('kind')} {subject.get('id', '')}{version}{_details(item)}{failure}"
     return Line(depth, _short(text), "bad" if failure else "in" if scope == "in" else "dim")
+
+
+def _details(item: Fields) -> str:
+    """What a hook adds to an item."""
+    programs = item.get("programs")
+    details = [f" ({', '.join(map(str, programs))})"] if isinstance(programs, list) else []
+    details += [
+        f", {item[name]} {name.replace('_', ' ')}" for name in ("input_tokens", "output_tokens") if name in item
+    ]
+    if item.get("call_outcome") == "denied":
+        details.append(", denied")
+    if item.get("may_be_of_another_run"):
+        details.append(", perhaps of another run")
+    return "".join(details)

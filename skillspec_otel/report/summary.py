@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import get_args
 
 from msgspec import Struct
 
-from skillspec_otel.gate.verdict import Gate, Judgement
+from skillspec_otel.gate.verdict import ForbidState, Gate, Judgement
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, first_few
 
@@ -21,6 +22,12 @@ _CAUSES = {
     "after_success": "A closure has no row",
     "execution_obligation": "An obligation has no row",
     "decision_trace": "The decision trace lacks a fact; no row can supply it",
+}
+_OBSERVED = {
+    "observed": "observed",
+    "cut_off": "cut off: its agent was killed, or is still at work",
+    "in_part": "observed only in part",
+    "not_observed": "not observed: no hook or Recorder watched it",
 }
 
 
@@ -38,6 +45,7 @@ def counts(runs: Iterable[Judgement]) -> dict[str, int]:
         **{label: labels[label] for label in LABELS},
         "decision_only": sum(run.decision_only for run in runs),
         "with_findings": sum(bool(run.findings) for run in runs),
+        "observed": sum(run.observation.status == "observed" for run in runs),
         "total": len(runs),
     }
 
@@ -89,6 +97,26 @@ def why(run: Judgement) -> list[str]:
     ]
 
 
+def what_was_seen(gate: Gate, run: Judgement) -> list[str]:
+    """Whose run it was, and what its harness saw. A gate in which nothing was watched need not say so of each run."""
+    seen = run.observation
+    if seen.status == "not_observed" and not run.agent and not gate.require_observed:
+        return []
+    lines = [str(run.owner)] if run.agent else []
+    if run.reason not in (None, "unfinished"):
+        return lines
+    words = [_OBSERVED[seen.status], *(name for name in ("resumed", "interrupted") if getattr(seen, name))]
+    states = Counter(seen.forbids.values())
+    forbids = ", ".join(
+        f"{states[state]} {state.replace('_', ' ')}" for state in get_args(ForbidState) if states[state]
+    )
+    return [
+        *lines,
+        ", ".join(words) + (f"; forbids: {forbids}" if forbids else ""),
+        *(f"no finding: {line}" for line in seen.excused),
+    ]
+
+
 def how_to_mend(gate: Gate) -> list[str]:
     """Each piece of advice once, after the first few runs that it is for."""
     runs_by_advice: dict[str, list[str]] = {}
@@ -108,6 +136,8 @@ def tally(gate: Gate) -> str:
     decided = [run for run in gate.judgements if run.decision_only]
     sentences = [f"{counted(len(executed), 'run')}: {told(executed)}."] if executed else []
     sentences += [f"{counted(len(decided), 'decision-only run')}: {told(decided)}."] if decided else []
+    if observed := counts(gate.judgements)["observed"]:
+        sentences.append(f"The harness saw all of {observed:,} of {len(gate.judgements):,}.")
     return " ".join(sentences) or "No runs."
 
 
@@ -120,4 +150,6 @@ def conclusion(gate: Gate) -> str:
         return "The gate does not pass: some runs could not be found, read or judged."
     if any(run.reason for run in gate.judgements):
         return "The gate does not pass: some runs cannot be judged, which --allow-unproven does not forgive."
+    if any(map(gate.lacks_observation, gate.judgements)):
+        return "The gate does not pass: some runs were not watched to their end. `doctor` says whether hooks fire."
     return "The gate does not pass: proof is missing. --allow-unproven would forgive that."

@@ -40,6 +40,7 @@ def gate_lines(gate: Gate) -> Iterator[str]:
         for run, row in zip(runs, rows, strict=True):
             yield style(run.label, fg="red" if run.is_bad else _COLOURS[run.label]) + row[len(run.label) :]
             yield from (f"          {printable(line)}" for line in summary.why(run))
+            yield from (style(f"          {printable(line)}", dim=True) for line in summary.what_was_seen(gate, run))
     if len(gate.judgements) > len(runs):
         yield f"and {counted(len(gate.judgements) - len(runs), 'more run')}. --json and --html list them all"
     for cause in summary.causes_of_missing_proof(gate):
@@ -59,6 +60,7 @@ def gate_lines(gate: Gate) -> Iterator[str]:
 def tree_lines(tree: RunTree) -> Iterator[str]:
     yield "  ".join([style(tree.run_id, bold=True), *filter(None, [tree.status, tree.skill_id, tree.time])])
     lines = [Line(0, f"Task: {tree.task}")] if tree.task is not None else []
+    lines += [Line(0, printable(f"Agent: {tree.owner}"))] if tree.agent else []
     for title, section in tree.sections.items():
         lines += [Line(0, title), *(Line(line.depth + 1, line.text, line.tone) for line in section)]
     drawn: list[str] = []
@@ -76,4 +78,8 @@ def list_lines(trees: list[RunTree]) -> list[str]:
         [s.run_id, s.status, s.time and s.time[:19], s.skill_id, s.route, s.records.get("ledger"), s.records.get("rsi")]
         for s in trees
     ]
-    return table(["RUN", "STATUS", "BEGAN (UTC)", "SKILL", "ROUTE", "ROWS", "RSI LINES"], rows)
+    header = ["RUN", "STATUS", "BEGAN (UTC)", "SKILL", "ROUTE", "ROWS", "RSI LINES"]
+    if any(tree.agent for tree in trees):
+        header += ["AGENT", "BRANCH"]
+        rows = [[*row, tree.agent, tree.branch] for row, tree in zip(rows, trees, strict=True)]
+    return table(header, rows)

@@ -111,7 +111,8 @@ def _observe(
             elif version != run.versions[component]:
                 several.setdefault(component, {run.versions[component]}).add(version)
             if item.kind in WORK:
-                if (work := (component.id, bytes(item.data))) in work_done:
+                work = (component.id, bytes(item.data))
+                if item.same_arguments_as if item.tool_class else work in work_done:
                     run.repeats[component.id] = run.repeats.get(component.id, 0) + 1
                     run.repeated_item = run.repeated_item or str(item.item_id)
                 work_done.add(work)

@@ -44,6 +44,9 @@ class Item(Struct, gc=False):
     subject: Subject | str | int | float | list[Any] | bool | None = None
     score: Any = field(name=SCORE, default=None)
     data: msgspec.Raw = msgspec.Raw()
+    # Only a call that a hook saw has these, and it has no data.
+    tool_class: Any = None
+    same_arguments_as: Any = None
     # Only a published verdict has these: when, and on how many of the run's records.
     published: Any = None
     records: Any = None

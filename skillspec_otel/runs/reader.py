@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.observed import Owner, owner_in
 from skillspec_otel.model.problems import Problem
 from skillspec_otel.model.records import (
     DECISION,
@@ -100,6 +101,13 @@ class RunReader:
         marks = self.receipt.marks if self.receipt else Marks()
         with file_errors(self.path, "read"):
             return marks | ANOTHER_LEDGER if names_another_ledger(self.entries) else marks
+
+    def owner(self) -> Owner:
+        """Whose run it is, if a hook has said."""
+        if FILES[RSI] not in self.entries:
+            return Owner()
+        with file_errors(self.path, "read"), open_file(self.entries[FILES[RSI]]) as file:
+            return owner_in(fields_of(RSI, line) for line in file)
 
     def late_scores(self) -> list[bytes]:
         if LATE not in self.entries:

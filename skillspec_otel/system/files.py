@@ -17,10 +17,12 @@ if sys.platform == "win32":
     # Without O_BINARY, Windows would change line ends, and stop reading at a Ctrl-Z.
     _READ = os.O_RDONLY | os.O_BINARY
     _WRITE = os.O_WRONLY | os.O_BINARY
+    _APPEND = _WRITE | os.O_APPEND | os.O_CREAT
 else:
     # What was a file when its folder was listed may be a link or a pipe by now.
     _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     _WRITE = os.O_WRONLY
+    _APPEND = _WRITE | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 
 _FIRST_READ_BYTES = 2**14
 _BUSY_FILE_PAUSES_S = (0.01, 0.05, 0.2, 0.5, 1.0) if sys.platform == "win32" else ()
@@ -76,6 +78,11 @@ def write_new_file(path: str, blocks: Iterable[bytes]) -> None:
                 rest = rest[os.write(descriptor, rest) :]
     finally:
         os.close(descriptor)
+
+
+def append_unless_link(path: str, content: bytes) -> None:
+    with open(os.open(path, _APPEND, 0o666), "ab") as file:
+        file.write(content)
 
 
 def move(source: str, target: str) -> None:

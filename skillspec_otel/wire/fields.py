@@ -116,6 +116,8 @@ RSI_ITEM: Final[Table] = {
     },
     "duration_ms": Field(keys.DURATION_MS, float),
     "error_type": Field("harness_rsi.item.error_type"),
+    "tool_class": Field("harness_rsi.tool.class", decisive=True),
+    "call_outcome": Field("harness_rsi.tool.outcome", decisive=True),
 }
 _RSI: Table = {"trace_id": _RUN_ID, **RSI_HEADER, **RSI_ITEM}
 

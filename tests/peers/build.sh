@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the real programs that the tests run against, once, into a cache outside the checkout.
-# Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe]    (default: all)
+# Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe] [agents]    (default: all)
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -70,6 +70,13 @@ build_skillspec.exe() {
   mv bin/skillspec.exe "$peers/bin/skillspec.exe"
 }
 
+# Copies of their own, which the tests run only inside a jail. Nothing here is on the PATH.
+build_agents() {
+  need npm "the coding agents" https://nodejs.org
+  npm install --silent --ignore-scripts --prefix "$PWD" @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
+  mv node_modules "$peers/bin/agents"
+}
+
 # pip judges a requirement's marker by the system that it runs on, so those for Windows are taken out here.
 windows_requirements() {
   python3 - "$here/../../pyproject.toml" <<'END'
@@ -89,7 +96,7 @@ is_built() {
   fi
 }
 
-[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe
+[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 for peer in "$@"; do

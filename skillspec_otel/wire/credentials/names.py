@@ -15,7 +15,7 @@ NAME = r"[\w.-]*(?i:pass|pw|secret|token|key|auth|cred|pat|pepper|mnemonic|honey
 
 HINT = (
     r"(?i:passw|passphrase|passcode|pwd|secret|cred|key|pepper|mnemonic|honeycomb-team|(?:\b|_)pw|_pat(?:\b|_)"
-    r"""|[a-z_.-]pass(?:[^e]|$)|pass[\w.-]*\W*[:=]|\bpass[\s(>]|\bpass"\s*,\s*"[^"]*"\s*[,\]]|(?:^|[\[,(]\s*|[Nn]ame\W+)["']?pass"""
+    r"""|[a-z_.-]pass(?:[^e]|$)|pass[\w.-]*\W*[:=]|\bpass[\s(>'`]|[^\w"']pass"|\bpass"\s*,\s*"[^"]*"\s*[,\]]|(?:^|[\[,(]\s*|[Nn]ame\W+)["']?pass"""
     r"""|token(?:[^a-z_]|$)|token\w*\W{0,3}\s*[:=]\s*(?:[^\s\dtf]|[^\s,}]{8})|token\w*[\s(>])|(?i:auth)(?:[^a-z]|$)|TOKEN|PASS"""
 )
 """Text without this has no name with a kind. It must not match `"total_tokens":5` or `"status":"pass"`, for speed."""

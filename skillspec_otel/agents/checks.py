@@ -1,0 +1,47 @@
+"""What `doctor` says of the files of settings, and of the hooks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from skillspec_otel.agents import health, notes
+from skillspec_otel.agents.hook_settings import has_hook
+from skillspec_otel.agents.known import AGENTS
+from skillspec_otel.conventions.boundary import load_boundary
+from skillspec_otel.doctor.local import Check
+from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.times import format_time
+from skillspec_otel.project import PROJECT_FILE, load_settings, project_folder, read_text
+from skillspec_otel.wire.policy import Policy
+
+
+def project_checks() -> Iterator[Check]:
+    top, state = project_folder(), notes.state_folder()
+    try:
+        settings = load_settings()
+        Policy(patterns=tuple(settings.mask), keep=tuple(settings.keep))
+        if settings.boundary:
+            load_boundary(settings.boundary)
+        yield from (Check("settings", "warning", note) for note in settings.notes)
+        if top:
+            yield Check("settings", "ok", os.path.join(top, PROJECT_FILE))
+        yield from _hook_checks(top or os.getcwd(), state)
+    except InputError as error:
+        yield Check("settings", "failed", f"{error.place}: {error.problem}", error.next_step)
+    if problem := health.last_problem(state):
+        yield Check("hook", "warning", f"its last problem: {problem}", "Once that is mended, the next turn catches up")
+
+
+def _hook_checks(top: str, state: str) -> Iterator[Check]:
+    for agent in AGENTS.values():
+        path = os.path.join(top, agent.settings_file)
+        is_set = os.path.isfile(path) and has_hook(read_text(path))
+        if fired_ns := health.last_firing_ns(state, agent.name, top):
+            found = f"it last fired at {format_time(fired_ns // 10**9 * 10**9)}"
+            yield Check(
+                "hook", "ok", f"{agent.name}: {found}{'' if is_set else ', but is not in ' + agent.settings_file}"
+            )
+        elif is_set:
+            found = f"{agent.name}: it is set up, but has never fired here"
+            yield Check("hook", "warning", found, agent.how_to_trust.rstrip("."))

@@ -1,0 +1,133 @@
+"""Checks what a harness saw against a run's forbids. That can add findings, but never proof, nor change the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+
+import msgspec
+from msgspec.structs import replace
+
+from skillspec_otel.gate.seen import SeenCall, seen_in
+from skillspec_otel.gate.verdict import Finding, ForbidState, Observation
+from skillspec_otel.model.records import DECISION, LEDGER, VIOLATIONS, Fields
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.text import counted
+from skillspec_otel.project import Breakers
+from skillspec_otel.runs.skillspec import decide
+from skillspec_otel.wire.replayable import tasks_in
+
+_DIRECT_SHELL = {"event": "process_started", "executor": "direct_shell"}
+# The forbids that the aligner can find broken: the class of call that may do it, and the row for such a call.
+THROUGH_THE_ALIGNER: dict[str, tuple[str, Fields]] = {
+    "native_search_as_answer": ("search", {"event": "native_search"}),
+    "native_codex_web_search": ("search", {"event": "codex_web_search"}),
+    "direct_mcp_tool_call": ("mcp", {"event": "mcp_tool_call"}),
+    "direct_cli_without_rote_exec": ("direct_shell", _DIRECT_SHELL),
+    "direct_shell_command_without_rote_exec": ("direct_shell", _DIRECT_SHELL),
+    "direct_harness_cli_call_without_rote_exec": ("direct_shell", _DIRECT_SHELL),
+}
+_MOST_CALLS_NAMED = 3
+_DENIED = "it was denied"
+
+
+def cross_check(
+    run: RecordedRun, report: Fields, spec: str, table: Mapping[str, Breakers], align: Callable[[RecordedRun], Fields]
+) -> tuple[Observation, list[Finding]]:
+    """`report` is the aligner's on the run's own ledger, and `align` gives its report on another. Raises InputError."""
+    seen, forbids = seen_in(run), _forbids_in(report)
+    suspects = {
+        forbid: [call for call in seen.calls if _may_break(call, forbid, table, seen.agent)] for forbid in forbids
+    }
+    allowed = _allowed(run, spec) if any(suspects.values()) else []
+    excuses = {forbid: [_excuse(call, forbid, allowed) for call in calls] for forbid, calls in suspects.items()}
+    culprits = {
+        forbid: [call for call, excuse in zip(suspects[forbid], excuses[forbid], strict=True) if not excuse]
+        for forbid in forbids
+    }
+    broken = {forbid for forbid in forbids if any(_is_in_table(call, table.get(forbid)) for call in culprits[forbid])}
+    if rows := [THROUGH_THE_ALIGNER[forbid][1] for forbid in forbids if culprits[forbid] and forbid not in broken]:
+        ledger = [msgspec.json.encode(row) + b"\n" for row in rows]
+        second = replace(run, records=run.records | {LEDGER: ledger}, tails=run.tails | {LEDGER: ""})
+        broken |= {forbid for forbid in _failed_in(align(second)) if culprits.get(forbid)}
+
+    def state_of(forbid: str) -> ForbidState:
+        if forbid in broken:
+            return "broken"
+        can_be_seen = table.get(forbid, Breakers()) != Breakers() or (seen.agent and forbid in THROUGH_THE_ALIGNER)
+        is_clear = set(excuses[forbid]) <= {_DENIED} and not (seen.may_miss_searches and "search" in forbid)
+        return "kept" if can_be_seen and is_clear and seen.observation.status == "observed" else "not_observed"
+
+    shown = [line for forbid in forbids for line in _excused(forbid, suspects[forbid], excuses[forbid])]
+    unreported = broken - _failed_in(report) - _confessed_in(run) if broken else set()
+    findings = [
+        Finding("unreported", f"{forbid}: the harness saw {_named(culprits[forbid])}, which the ledger does not report")
+        for forbid in forbids
+        if forbid in unreported
+    ]
+    return replace(seen.observation, forbids={forbid: state_of(forbid) for forbid in forbids}, excused=shown), findings
+
+
+def _forbids_in(report: Fields) -> list[str]:
+    """The aligner has them from its own replay of the spec, so a forbid that the run left unrecorded is among them."""
+    return [each["id"] for each in report.get("obligations", ()) if each["kind"] == "forbid"]
+
+
+def _failed_in(report: Fields) -> set[str]:
+    return {each["id"] for each in report.get("obligations", ()) if each["status"] == "fail"}
+
+
+def _confessed_in(run: RecordedRun) -> set[str]:
+    rows = (row for row in run.fields(LEDGER) if str(row.get("event")) in VIOLATIONS)
+    return {str(row.get("id") or row.get("obligation_id")) for row in rows}
+
+
+def _allowed(run: RecordedRun, spec: str) -> list[str]:
+    """No event records what a decision allows."""
+    decision, _ = decide(spec, tasks_in(run.records[DECISION])[-1])
+    return list(decision.get("allow") or ())
+
+
+def _may_break(call: SeenCall, forbid: str, table: Mapping[str, Breakers], agent: str | None) -> bool:
+    if forbid in THROUGH_THE_ALIGNER and call.tool_class == THROUGH_THE_ALIGNER[forbid][0]:
+        return agent == "codex" or forbid != "native_codex_web_search"
+    return _is_in_table(call, table.get(forbid))
+
+
+def _is_in_table(call: SeenCall, breakers: Breakers | None) -> bool:
+    return breakers is not None and (
+        _matches([call.tool], breakers.tools) or _matches(call.programs, breakers.programs)
+    )
+
+
+def _matches(names: Iterable[str], patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
+def _excuse(call: SeenCall, forbid: str, allowed: list[str]) -> str:
+    """Why the call is no finding, if it is none."""
+    if call.outcome == "denied":
+        return _DENIED
+    if not call.is_tied:
+        return "it cannot be tied to this run alone"
+    if call.outcome == "unknown":
+        return "nothing shows whether it ran"
+    events = [row["event"] for tool_class, row in THROUGH_THE_ALIGNER.values() if tool_class == call.tool_class]
+    covering = (name for name in allowed if name in forbid or name in (call.tool, *call.programs, *events))
+    return next((f"the spec's allow of {name} may cover it" for name in covering), "")
+
+
+def _excused(forbid: str, calls: list[SeenCall], excuses: list[str]) -> list[str]:
+    by_excuse: dict[str, list[SeenCall]] = {}
+    for call, excuse in zip(calls, excuses, strict=True):
+        by_excuse.setdefault(excuse, []).append(call)
+    return [f"{forbid}: the harness saw {_named(some)}, but {excuse}" for excuse, some in by_excuse.items() if excuse]
+
+
+def _named(calls: list[SeenCall]) -> str:
+    named = ", ".join(map(str, calls[:_MOST_CALLS_NAMED]))
+    return (
+        f"{named} and {counted(len(calls) - _MOST_CALLS_NAMED, 'more call')}"
+        if len(calls) > _MOST_CALLS_NAMED
+        else named
+    )
