@@ -14,9 +14,8 @@ import msgspec
 from msgspec import Struct, field
 
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.project_file import PROJECT_FILE, project_folder
 from skillspec_otel.model.times import parse_duration_s
-
-PROJECT_FILE = "skillspec-otel.toml"
 
 _MOST_BYTES = 2**20
 _LISTS = ("spec", "mask", "keep")
@@ -65,16 +64,6 @@ def user_file() -> str:
     import platformdirs  # slow to import
 
     return os.path.join(platformdirs.user_config_dir("skillspec-otel"), "config.toml")
-
-
-def project_folder(start: str = ".") -> str | None:
-    """The nearest at or above `start` that has a project's file."""
-    folder = os.path.abspath(start)
-    while not os.path.isfile(os.path.join(folder, PROJECT_FILE)):
-        if (parent := os.path.dirname(folder)) == folder:
-            return None
-        folder = parent
-    return folder
 
 
 def load_settings(start: str = ".") -> Settings:

@@ -22,6 +22,7 @@ def _own_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("CODEX_HOME", str(tmp_path_factory.mktemp("codex")))
         patch.setenv("PYTHONWARNINGS", "error")  # in the commands that tests run, too
         patch.setenv("PATH", str(PEERS), prepend=os.pathsep)
         yield

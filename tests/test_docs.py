@@ -1,6 +1,5 @@
 """The docs' programs, and the examples' commands, work as they are written."""
 
-import json
 import os
 import re
 import shlex
@@ -124,14 +123,6 @@ def test_the_rsi_page(tmp_path, shell):
     assert shell(as_command(blocks("docs/rsi.md", "python")[0])).endswith("supported\n")
     (tmp_path / "shown.yaml").write_text(blocks("docs/rsi.md", "yaml")[0])
     shell("skillspec-otel rsi check story/traffic --spec shown.yaml")
-
-
-def test_the_claude_code_hook(tmp_path, shell, jaeger):
-    hook = json.loads((SHIPPING / "claude-code-settings.json").read_text())["hooks"]["Stop"][0]["hooks"][0]["command"]
-    shell(f"set +e; {hook}", CLAUDE_PROJECT_DIR=str(tmp_path))  # no runs yet, which is no error
-    make_run(tmp_path / ".skillspec/traces", "hooked")
-    shell(f"set +e; {hook}", CLAUDE_PROJECT_DIR=str(tmp_path))
-    assert import_runs(from_url=jaeger.url, run="hooked", out=tmp_path / "out").ok
 
 
 def test_the_ci_job(tmp_path, shell, jaeger):

@@ -15,7 +15,7 @@ from skillspec_otel.agents.events import Note
 from skillspec_otel.agents.notes import ENDS_OF_A_TURN
 from skillspec_otel.agents.session import Session
 from skillspec_otel.model.errors import TimedOutError
-from skillspec_otel.project import project_folder
+from skillspec_otel.model.project_file import project_folder
 from skillspec_otel.runs.find import DEFAULT_FOLDER
 from skillspec_otel.system.locks import locked
 from skillspec_otel.system.output import replacing

@@ -11,8 +11,9 @@ from skillspec_otel.agents.known import AGENTS
 from skillspec_otel.conventions.boundary import load_boundary
 from skillspec_otel.doctor.local import Check
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.project_file import PROJECT_FILE, project_folder
 from skillspec_otel.model.times import format_time
-from skillspec_otel.project import PROJECT_FILE, load_settings, project_folder, read_text
+from skillspec_otel.project import load_settings, read_text
 from skillspec_otel.wire.policy import Policy
 
 
@@ -35,13 +36,13 @@ def project_checks() -> Iterator[Check]:
 
 def _hook_checks(top: str, state: str) -> Iterator[Check]:
     for agent in AGENTS.values():
-        path = os.path.join(top, agent.settings_file)
-        is_set = os.path.isfile(path) and has_hook(read_text(path))
+        path = agent.settings_file(top)
+        is_set = (
+            (project_folder(top) or not agent.has_hooks_per_user) and os.path.isfile(path) and has_hook(read_text(path))
+        )
         if fired_ns := health.last_firing_ns(state, agent.name, top):
             found = f"it last fired at {format_time(fired_ns // 10**9 * 10**9)}"
-            yield Check(
-                "hook", "ok", f"{agent.name}: {found}{'' if is_set else ', but is not in ' + agent.settings_file}"
-            )
+            yield Check("hook", "ok", f"{agent.name}: {found}{'' if is_set else ', but is not set up now'}")
         elif is_set:
             found = f"{agent.name}: it is set up, but has never fired here"
             yield Check("hook", "warning", found, agent.how_to_trust.rstrip("."))

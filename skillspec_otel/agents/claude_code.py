@@ -43,7 +43,7 @@ def _events_in(row: Fields, at_ms: int) -> Iterator[Event]:
 CLAUDE_CODE = Agent(
     name="claude-code",
     program="claude",
-    settings_file=os.path.join(".claude", "settings.json"),
+    settings_file=lambda top: os.path.join(top, ".claude", "settings.json"),
     hook_events=(
         *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
         *("PostToolBatch", "SubagentStop", "Stop", "StopFailure", "SessionEnd"),

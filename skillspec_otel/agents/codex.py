@@ -19,6 +19,11 @@ def _transcripts_of(note: Note) -> list[str]:
     return [note.transcript_path, note.agent_transcript_path]
 
 
+def _settings_file(_: str) -> str:
+    """Not the project's. Codex reads that only if all else that the project configures is trusted too."""
+    return os.path.join(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"), "hooks.json")
+
+
 def tokens_of(usage: Fields) -> dict[str, int]:
     names = {"input_tokens": "input_tokens", "cached_tokens": "cached_input_tokens", "output_tokens": "output_tokens"}
     return {ours: usage[theirs] for ours, theirs in names.items() if type(usage.get(theirs)) is int}
@@ -54,15 +59,13 @@ def _call_in(item: Fields) -> tuple[str, Fields] | None:
 CODEX = Agent(
     name="codex",
     program="codex",
-    settings_file=os.path.join(".codex", "hooks.json"),
+    settings_file=_settings_file,
+    has_hooks_per_user=True,
     hook_events=(
         *("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostModelRequest"),
         *("SubagentStop", "Stop", "Interrupt", "SessionEnd"),
     ),
-    how_to_trust=(
-        "Codex skips hooks, and says nothing, until you trust them. Start it here, trust the folder, and approve them "
-        "under /hooks."
-    ),
+    how_to_trust="Codex skips hooks, and says nothing, until you trust them. Start it, and approve them under /hooks.",
     transcript_markers=(b'"item_completed"', b'"token_usage_record"', b"Rejected("),
     transcripts_of=_transcripts_of,
     events_in=_events_in,

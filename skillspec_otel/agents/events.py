@@ -83,8 +83,10 @@ class Agent(Struct, frozen=True, kw_only=True):
 
     name: str
     program: str
-    settings_file: str
-    """Where a project sets its hooks."""
+    settings_file: Callable[[str], str]
+    """Given a project's folder, where the hooks for it are set."""
+    has_hooks_per_user: bool = False
+    """Then they fire in every folder, also in those that nobody has set up."""
     hook_events: tuple[str, ...]
     how_to_trust: str
     """What the user must do before the hooks run."""

@@ -12,12 +12,14 @@ import threading
 import time
 
 from skillspec_otel.agents import notes
+from skillspec_otel.model.project_file import project_folder
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 AGENTS = ("claude-code", "codex")
+ONLY_IF_SET_UP = "--only-if-set-up"
 
 # Agents allow about a second at a session's end. Both limits leave time for Python to have started.
 _LIMIT_S, _LIMIT_AT_SESSION_END_S = 1.6, 0.7
@@ -53,6 +55,10 @@ class _Work(threading.Thread):
         note = _read_note(agent, int(self._started_at * 1000))
         if note["hook_event_name"] == "SessionEnd":
             self.deadline = self._started_at + _LIMIT_AT_SESSION_END_S
+        if ONLY_IF_SET_UP in options:
+            options.remove(ONLY_IF_SET_UP)
+            if not project_folder(note.get("cwd", ".")):
+                return
         state = notes.state_folder()
         folder = notes.keep(state, agent, note)
         if cannot_wait(note, has_run=os.path.exists(os.path.join(folder, notes.HAS_RUN))):

@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from skillspec_otel.agents.events import Agent
+from skillspec_otel.agents.hook import ONLY_IF_SET_UP
 from skillspec_otel.model.errors import InputError
 
 _OUR_COMMAND = re.compile(r"""skillspec[-_]otel(?:\.exe)?["']? hook\b""")
@@ -21,11 +22,12 @@ _TIMEOUT_S = 3  # should the hook hang before it has set its own limit; Codex al
 def hook_command(agent: Agent) -> str:
     """With no path if that will do, so that a team can share the settings. It exits 0 even if we are not installed."""
     is_in_virtual_environment = sys.prefix != sys.base_prefix
+    arguments = f"hook {agent.name}{f' {ONLY_IF_SET_UP}' if agent.has_hooks_per_user else ''} || exit 0"
     found = shutil.which("skillspec-otel")
     # An agent is seldom started with our virtual environment active.
     if found and not (is_in_virtual_environment and found.startswith(sys.prefix + os.sep)):
-        return f"skillspec-otel hook {agent.name} || exit 0"
-    return f"{shlex.quote(sys.executable.replace(os.sep, '/'))} -P -m skillspec_otel hook {agent.name} || exit 0"
+        return f"skillspec-otel {arguments}"
+    return f"{shlex.quote(sys.executable.replace(os.sep, '/'))} -P -m skillspec_otel {arguments}"
 
 
 def has_hook(text: str) -> bool:

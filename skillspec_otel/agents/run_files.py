@@ -62,6 +62,9 @@ def add_items(run: str, header: Fields, items: list[Fields]) -> None:
         text = b""
         with suppress(FileNotFoundError), open_unless_link(path) as file:
             text = file.read()
+        if (last_line := text.rpartition(b"\n")[2]) and not fields_of(RSI, last_line):  # a hook was killed as it wrote
+            text = text.removesuffix(last_line)
+            os.truncate(path, len(text))
         known = {item_id.decode(errors="replace") for item_id in _ITEM_ID.findall(text)}
         new = [] if text.strip() else [header]
         new += {item["item_id"]: item for item in items if item["item_id"] not in known}.values()

@@ -15,7 +15,8 @@ from skillspec_otel.agents.known import AGENTS
 from skillspec_otel.agents.project_draft import BOUNDARY_FILE, STARTER_BOUNDARY, drafted_settings
 from skillspec_otel.backends.settings import send_settings
 from skillspec_otel.model.errors import file_errors
-from skillspec_otel.project import PROJECT_FILE, endpoint_in, load_settings, project_folder, read_text, user_file
+from skillspec_otel.model.project_file import PROJECT_FILE, project_folder
+from skillspec_otel.project import endpoint_in, load_settings, read_text, user_file
 from skillspec_otel.system.output import replacing
 
 
@@ -48,7 +49,7 @@ def top_of_project() -> str:
 
 def agents_in_use(top: str) -> list[Agent]:
     """Those that the project has settings for, or else those that are installed."""
-    with_settings = [agent for agent in AGENTS.values() if Path(top, agent.settings_file).parent.is_dir()]
+    with_settings = [agent for agent in AGENTS.values() if Path(top, f".{agent.program}").is_dir()]
     return with_settings or [agent for agent in AGENTS.values() if shutil.which(agent.program)]
 
 
@@ -59,7 +60,7 @@ def changes_to_set_up(top: str, agents: list[Agent], endpoint: str | None, proto
     if not settings.before and not os.path.exists(boundary := os.path.join(top, BOUNDARY_FILE)):
         changes.append(Change(boundary, "", STARTER_BOUNDARY))
     for agent in agents:
-        changes.append(hooks := _as_it_is(os.path.join(top, agent.settings_file)))
+        changes.append(hooks := _as_it_is(agent.settings_file(top)))
         hooks.after = hook_settings.with_hook(hooks.before, hooks.path, agent)
     if endpoint is not None:
         changes.append(_storing(endpoint, protocol))
@@ -67,7 +68,7 @@ def changes_to_set_up(top: str, agents: list[Agent], endpoint: str | None, proto
 
 
 def changes_to_remove(top: str, agents: list[Agent]) -> list[Change]:
-    changes = [_as_it_is(os.path.join(top, agent.settings_file)) for agent in agents]
+    changes = [_as_it_is(agent.settings_file(top)) for agent in agents]
     for change in changes:
         change.after = hook_settings.without_hook(change.before, change.path)
     return [change for change in changes if change.after != change.before]

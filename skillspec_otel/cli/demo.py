@@ -1,12 +1,14 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from importlib.resources import files
 from pathlib import Path
 
 import click
 
+from skillspec_otel.agents.rehearsal import play_turn
 from skillspec_otel.api import export_runs, import_runs
 from skillspec_otel.cli.output import show
 from skillspec_otel.gate.align import align
@@ -29,7 +31,7 @@ _SAMPLES = files("skillspec_otel.demo")
 @click.command("demo")
 @click.option("--out", metavar="DIR", help="Keep the demo's files in this new folder.")
 def command(out: str | None) -> None:
-    """Show the round trip, with no server and no input files."""
+    """Show the round trip, and a hidden search being caught, with no server and no input files."""
     with Scratch() as scratch, file_errors(out or scratch.path, "write"):
         folder = Path(out or scratch.path)
         folder.mkdir(parents=True, exist_ok=True)
@@ -40,7 +42,7 @@ def command(out: str | None) -> None:
     show(
         printable(f"The files are in {out}.")
         if out
-        else "Next: `skillspec-otel export --help`, or `demo --out DIR` to keep the files."
+        else "Next: `skillspec-otel init` for a coding agent, `export --help`, or `demo --out DIR` to keep the files."
     )
     sys.exit(Exit.OK if is_kept else Exit.FAILED)
 
@@ -95,7 +97,26 @@ class _Demo:
             *details(lost)[:1],
             *gated,
         )
-        return is_same and verdicts[0] == verdicts[1] and lost.status == "incomplete"
+        is_caught = self._hide_the_search(original)
+        return is_same and verdicts[0] == verdicts[1] and lost.status == "incomplete" and is_caught
+
+    def _hide_the_search(self, original: Path) -> bool:
+        run = shutil.copytree(original, self._folder / "hidden" / original.name)
+        rows = (run / "execution.jsonl").read_bytes().splitlines(keepends=True)
+        (run / "execution.jsonl").write_bytes(b"".join(row for row in rows if b"native_search" not in row))
+        unwatched = self._verdict(run)
+        play_turn(run, _TASK)
+        export_runs(run, to=(spans := self._folder / "hidden.jsonl"))
+        watched = self._verdict(spans)
+        _step(
+            "6. The agent leaves the search out of its ledger, but its harness saw it",
+            *(
+                [f"by its own ledger:      {unwatched}", f"with what the hook saw: {watched}"]
+                if self._has_aligner
+                else ["Skipped: skillspec was not found."]
+            ),
+        )
+        return "unreported" in watched or not self._has_aligner
 
     def _record(self) -> Path:
         if self._has_aligner:
@@ -126,4 +147,6 @@ class _Demo:
         gate = align(Source(paths=(str(path),)), [str(self._spec)], Workers())
         if gate.errors:
             raise gate.errors[0]
-        return f"{gate.judgements[0].label} ({'; '.join(why(gate.judgements[0]))})"
+        (run,) = gate.judgements
+        label = f"{run.label}, but the gate fails" if run.is_bad and run.verdict != "fail" else run.label
+        return f"{label} ({'; '.join(why(run))})" if why(run) else label

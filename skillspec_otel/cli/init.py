@@ -12,11 +12,12 @@ from skillspec_otel.agents.known import AGENTS
 from skillspec_otel.agents.setting_up import Change
 from skillspec_otel.backends.settings import PROTOCOLS
 from skillspec_otel.cli.output import show
+from skillspec_otel.model.project_file import PROJECT_FILE
 from skillspec_otel.model.text import printable
-from skillspec_otel.project import PROJECT_FILE, load_settings, user_file, with_users_endpoint
+from skillspec_otel.project import load_settings, user_file, with_users_endpoint
 from skillspec_otel.report.display import masked_text
 
-_MOST_LINES_A_FILE = 24
+_MOST_LINES_A_FILE = 14
 
 
 @click.command("init")
@@ -29,12 +30,12 @@ _MOST_LINES_A_FILE = 24
 )
 @click.option("--endpoint", metavar="URL", help="The OTLP base URL to ship runs to. It goes into your own file.")
 @click.option("--protocol", type=click.Choice(PROTOCOLS), help="Of that endpoint.  [default: http/protobuf]")
-@click.option("--remove", is_flag=True, help="Take the hook out of the agents' settings again.")
+@click.option("--remove", is_flag=True, help="Take the hook out again. Codex has one for all projects.")
 def command(names: tuple[str, ...], endpoint: str | None, protocol: str | None, remove: bool) -> None:
     """Set up Claude Code or Codex, so that the gate sees what they did.
 
-    It writes skillspec-otel.toml and a starter boundary.yaml, and adds a hook to the agent's settings in this
-    project. It shows each change, and is safe to run again.
+    It writes skillspec-otel.toml and a starter boundary.yaml, and adds a hook to the agent's settings.
+    It shows each change, and is safe to run again.
 
     \b
     Example:
@@ -69,7 +70,7 @@ def _described(change: Change) -> list[str]:
     diff = list(unified_diff(change.before.splitlines(), change.after.splitlines(), n=0))[2:]
     lines = [f"  {line[0]} {line[1:].expandtabs(2)}".rstrip() for line in diff if not line.startswith("@@")]
     more = [f"  and {len(lines) - _MOST_LINES_A_FILE} more lines"] if len(lines) > _MOST_LINES_A_FILE else []
-    return [f"{verb} {os.path.relpath(change.path)}", *lines[:_MOST_LINES_A_FILE], *more]
+    return [f"{verb} {change.path.removeprefix(os.getcwd() + os.sep)}", *lines[:_MOST_LINES_A_FILE], *more]
 
 
 def _what_is_left_to_do(top: str, agents: list[Agent]) -> list[str]:

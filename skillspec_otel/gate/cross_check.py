@@ -58,7 +58,7 @@ def cross_check(
         is_clear = set(excuses[forbid]) <= {_DENIED} and not (seen.may_miss_searches and "search" in forbid)
         return "kept" if can_be_seen and is_clear and seen.observation.status == "observed" else "not_observed"
 
-    shown = [line for forbid in forbids for line in _excused(forbid, suspects[forbid], excuses[forbid])]
+    shown = _excused(suspects, excuses)
     unreported = broken - _failed_in(report) - _confessed_in(run) if broken else set()
     findings = [
         Finding("unreported", f"{forbid}: the harness saw {_named(culprits[forbid])}, which the ledger does not report")
@@ -117,11 +117,14 @@ def _excuse(call: SeenCall, forbid: str, allowed: list[str]) -> str:
     return next((f"the spec's allow of {name} may cover it" for name in covering), "")
 
 
-def _excused(forbid: str, calls: list[SeenCall], excuses: list[str]) -> list[str]:
-    by_excuse: dict[str, list[SeenCall]] = {}
-    for call, excuse in zip(calls, excuses, strict=True):
-        by_excuse.setdefault(excuse, []).append(call)
-    return [f"{forbid}: the harness saw {_named(some)}, but {excuse}" for excuse, some in by_excuse.items() if excuse]
+def _excused(suspects: dict[str, list[SeenCall]], excuses: dict[str, list[str]]) -> list[str]:
+    """Forbids about the same calls share a line."""
+    forbids_by_words: dict[str, list[str]] = {}
+    for forbid, calls in suspects.items():
+        for excuse in filter(None, dict.fromkeys(excuses[forbid])):
+            some = [call for call, own in zip(calls, excuses[forbid], strict=True) if own == excuse]
+            forbids_by_words.setdefault(f"the harness saw {_named(some)}, but {excuse}", []).append(forbid)
+    return [f"{', '.join(forbids)}: {words}" for words, forbids in forbids_by_words.items()]
 
 
 def _named(calls: list[SeenCall]) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from msgspec import Struct
 
 from skillspec_otel.gate.verdict import Observation
@@ -79,7 +81,7 @@ def _call_of(item: Fields) -> SeenCall:
         [program for program in programs if program not in bookkeeping],
         str(item.get("call_outcome", "done")),
         not item.get("may_be_of_another_run"),
-        str(item.get("time", "")),
+        re.sub(r"(?<=:\d\d)\.\d+", "", str(item.get("time", ""))),  # to the second
     )
 
 
