@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 from benchmarks import inputs
 from benchmarks.dump import write_dump
 from benchmarks.follow import measure_follow
+from benchmarks.hook import measure_hook
 from benchmarks.measure import OURS, Table, Timing, python, side_by_side
 from tests.support.dialects import every_dialect
 from tests.support.peers import ROOT, SHARED, peer
@@ -195,6 +196,11 @@ class Bench:
         share, slowest = measure_follow(inputs.make_runs(self.folder / "followed", 10_000, rows=10), self.folder)
         self.table.alone(f"`--follow` over 10,000 runs: the slowest new row; at rest, {share:.1%} of a core", slowest)
 
+    def hook(self):
+        took = measure_hook(self.folder / "hooked", self.discarding)
+        for name in list(took)[1:]:
+            self.table.within(f"The hook {name}, against `python -c pass`", took[name], took["python"])
+
     def recorder(self):
         took = {
             name: Timing(s, 0) for name, s in json.loads(run(sys.executable, "-m", "benchmarks.recorder_item")).items()
@@ -219,7 +225,7 @@ class Bench:
             )
 
 
-PARTS = ["bulk", "dialects", "cold", "masking", "dump", "scale", "pull", "align", "follow", "recorder", "rsi"]
+PARTS = ["bulk", "dialects", "cold", "masking", "dump", "scale", "pull", "align", "follow", "hook", "recorder", "rsi"]
 
 if __name__ == "__main__":
     compileall.compile_dir(ROOT / "skillspec_otel", quiet=1)  # as pip does when it installs a wheel

@@ -16,6 +16,7 @@ from msgspec import Struct, field
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.project_file import PROJECT_FILE, project_folder
 from skillspec_otel.model.times import parse_duration_s
+from skillspec_otel.wire.policy import Policy
 
 _MOST_BYTES = 2**20
 _LISTS = ("spec", "mask", "keep")
@@ -141,6 +142,10 @@ def _checked(given: dict[str, Any], path: str) -> dict[str, Any]:
     except msgspec.ValidationError as error:
         problem = str(error).replace("Object contains unknown field", "there is no setting").replace("$.", "")
         raise InputError(path, problem, "Mend it; docs/settings.md lists the settings") from None
+    try:
+        Policy(patterns=tuple(settings.mask), keep=tuple(settings.keep))
+    except InputError as error:
+        raise InputError(f"{path}, {error.place}", error.problem, error.next_step) from None
     if settings.idle is not None and settings.idle_s is None:
         raise InputError(path, f"idle is {settings.idle!r}", 'Write it like "90s" or "5m"')
     return given

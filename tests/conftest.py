@@ -29,6 +29,15 @@ def _own_environment(tmp_path_factory):
 
 
 @pytest.fixture
+def own_home(tmp_path_factory, monkeypatch):
+    """For a test that changes the user's settings or the hook's state."""
+    home = tmp_path_factory.mktemp("home")
+    for name in "XDG_STATE_HOME", "XDG_CONFIG_HOME", "CODEX_HOME":
+        monkeypatch.setenv(name, str(home / name))
+    return home
+
+
+@pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.agents import SHELL_FORBIDS, search_forbids, unreported
 from tests.support.peers import PEERS, ROOT, peer, shared
 
 PROGRAMS = {"claude": "@anthropic-ai/claude-code-linux-x64/claude", "codex": "@openai/codex/bin/codex.js"}
@@ -18,11 +19,6 @@ AFTER_INIT = """#!/bin/sh
 flock /tmp/init skillspec-otel init --agent {name} --endpoint "$INIT_ENDPOINT" >>/home/dev/init.txt 2>&1
 exec /opt/tools/node_modules/{program} "$@"
 """
-SHELL_FORBIDS = {
-    "direct_cli_without_rote_exec",
-    "direct_shell_command_without_rote_exec",
-    "direct_harness_cli_call_without_rote_exec",
-}
 
 
 @pytest.fixture(scope="module")
@@ -55,16 +51,6 @@ def play(tools, tmp_path):
         return [json.loads((tmp_path / f"{name}.json").read_text()) for name in ("gate", "local", "doctor")]
 
     return play
-
-
-def unreported(run):
-    assert {finding["kind"] for finding in run["findings"]} <= {"unreported"}
-    return {finding["message"].partition(":")[0] for finding in run["findings"]}
-
-
-def search_forbids(agent):
-    forbids = {"native_search_as_answer", "web_search_tool", "native_web_search_tool"}
-    return forbids | ({"native_codex_web_search"} if agent == "codex" else set())
 
 
 def hook_status(doctor):

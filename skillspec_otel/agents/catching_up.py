@@ -50,15 +50,26 @@ def work_through_notes(folder: str, agent: str, lock_limit_s: float) -> list[str
         session, waiting = _stored_session(folder), sorted(Path(folder).glob(f"*{notes.NOTE_SUFFIX}"))
         for start in range(0, len(waiting), _NOTES_AT_ONCE):
             files = waiting[start : start + _NOTES_AT_ONCE]
-            for note in (msgspec.json.decode(file.read_bytes(), type=Note) for file in files):
-                session = session or Session(agent, note.session_id)
-                session.take(note)
+            for file in files:
+                session = _having_taken(session, agent, file)
             if session:
                 session.write_what_is_settled()
                 _store(folder, session)
             for file in files:
                 file.unlink()
     return session.timeline.all_runs if session else []
+
+
+def _having_taken(session: Session | None, agent: str, file: Path) -> Session | None:
+    """A note that makes no sense must not hold up those after it. The turn then says that it was not all seen."""
+    try:
+        note = msgspec.json.decode(file.read_bytes(), type=Note)
+        session = session or Session(agent, note.session_id)
+        session.take(note)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        if session:
+            session.has_missed_a_hook = True
+    return session
 
 
 def _catch_up_on_other_sessions(state: str, own_folder: str) -> None:

@@ -14,14 +14,12 @@ from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.project_file import PROJECT_FILE, project_folder
 from skillspec_otel.model.times import format_time
 from skillspec_otel.project import load_settings, read_text
-from skillspec_otel.wire.policy import Policy
 
 
 def project_checks() -> Iterator[Check]:
     top, state = project_folder(), notes.state_folder()
     try:
         settings = load_settings()
-        Policy(patterns=tuple(settings.mask), keep=tuple(settings.keep))
         if settings.boundary:
             load_boundary(settings.boundary)
         yield from (Check("settings", "warning", note) for note in settings.notes)

@@ -87,7 +87,7 @@ def keep(state: str, agent: str, note: dict[str, Any]) -> str:
     folder = session_folder(state, agent, note["session_id"])
     os.makedirs(folder, exist_ok=True)
     path = os.path.join(folder, f"{time.time_ns():020}-{os.getpid()}")
-    with open(path, "x", encoding="ascii") as file:
-        json.dump(note, file)
+    with open(path, "x", encoding="utf-8", errors="replace") as file:
+        file.write(json.dumps(note, ensure_ascii=False))
     os.replace(path, path + NOTE_SUFFIX)  # noqa: TID251 (system.files is slow to import)
     return folder

@@ -49,6 +49,7 @@ class Session(Struct):
     turn_number: int = 1
     is_in_turn: bool = False
     is_resumed: bool = False
+    has_missed_a_hook: bool = False
     has_read_transcript: bool = False
     last_note_ms: int = 0
 
@@ -179,7 +180,7 @@ class Session(Struct):
         self.calls, self.drafts, self.drafted = {}, {}, set()
         self.first_calls = {run: calls for run, calls in self.first_calls.items() if run in timeline.latest}
         self.turn_number += 1
-        self.is_in_turn = False
+        self.is_in_turn = self.has_missed_a_hook = False
 
     def _skip_transcripts(self) -> None:
         for path in self.transcripts:
@@ -218,6 +219,7 @@ class Session(Struct):
         if not self._is_certain(run):
             return item | {"may_be_of_another_run": True}
         flags = {"resumed": self.is_resumed, "error_type": error_type, "no_transcript": not self.has_read_transcript}
+        flags["missed_a_hook"] = self.has_missed_a_hook
         rows = {"ledger_rows": len(run_files.records_of(run, LEDGER))}
         return item | self._owner_fields(run) | {name: value for name, value in flags.items() if value} | rows
 

@@ -64,9 +64,10 @@ def _by_hook(header: Fields, items: list[Fields], ledger_rows: int) -> Observati
         resumed=len(sessions) > 1 or any(turn.get("resumed") for turn in turns),
         interrupted=any("error_type" in turn for turn in turns),
     )
+    has_gap = header.get("joined_late") or any(turn.get("missed_a_hook") for turn in turns)
     if not turns or own[-1] is not turns[-1]:
         observation.status = "cut_off"
-    elif header.get("joined_late") or not is_end_of_turn(turns[-1], ledger_rows):
+    elif has_gap or not is_end_of_turn(turns[-1], ledger_rows):
         observation.status = "in_part"
     return observation
 

@@ -5,21 +5,13 @@ import re
 import shutil
 from pathlib import Path
 
-from skillspec_otel.agents import catching_up, hook, notes
 from skillspec_otel.model.times import parse_time
+from tests.support.agents import send
 from tests.support.command import cli
 from tests.support.peers import shared
 from tests.support.runs import decide
 
 _RUN_ID = re.compile(r"run-\d{13}-\d+")
-
-
-def send(agent, payload, at_ms):
-    """What the command does with a payload, but at a time of our choosing."""
-    state, note = notes.state_folder(), notes.note_of(payload, at_ms)
-    folder = notes.keep(state, agent, note)
-    if hook.cannot_wait(note, has_run=Path(folder, notes.HAS_RUN).exists()):
-        catching_up.catch_up(state, agent, note, [], float("inf"))
 
 
 class Capture:
@@ -35,14 +27,15 @@ class Capture:
         self.hooks = list(map(json.loads, self._lines("hooks.jsonl")))
         self._make_runs()
 
-    def replay(self, hooks=None):
-        for each in self.hooks if hooks is None else hooks:
+    def replay(self):
+        for each in self.hooks:
             self._write_transcripts(each["at_unix_ms"])
             send(self.agent, each["payload"], each["at_unix_ms"])
         return self
 
-    def gate(self, *arguments):
-        return cli("align", ".", "--json", *arguments, cwd=self.app, code=None).json
+    def gate(self, source="."):
+        runs = cli("align", source, "--json", cwd=self.app, code=None).json["runs"]
+        return sorted(runs, key=lambda run: run["run_id"])
 
     def items(self, run_id):
         (path,) = self.app.glob(f"**/{run_id}/rsi.jsonl")

@@ -1,6 +1,6 @@
 """Runs inside the agents' jail: starts Jaeger, plays a scripted session, and gates on what arrived in Jaeger.
 
-Its arguments are those of the kit's session.py. The results go to gate.json and doctor.json in the jail's home.
+Its arguments are those of the kit's session.py. The results go to JSON files in the jail's home.
 """
 
 import os
@@ -20,7 +20,6 @@ for name, step in {
     "shelluser": ("sh", "skillspec --version && git status --short"),
 }.items():
     scripts.SCRIPTS[name] = [("sh", scripts.START), step, *scripts.FINISH]
-scripts.SCRIPTS["finisher"] = list(scripts.FINISH)
 
 with Jaeger(HOME / "jaeger", "memory") as jaeger:
     os.environ["INIT_ENDPOINT"] = jaeger.endpoint
