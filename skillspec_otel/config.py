@@ -20,6 +20,7 @@ from skillspec_otel import project
 from skillspec_otel.backends import settings
 from skillspec_otel.backends.settings import SendSettings, Target
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.project_file import project_folder
 from skillspec_otel.model.times import Moment, parse_moment
 
 if TYPE_CHECKING:
@@ -79,9 +80,14 @@ def check_names(options: Mapping[str, object], known: type) -> None:
 
 
 def paths_or_default(paths: Paths | None) -> tuple[str, ...]:
-    from skillspec_otel.runs.find import default_paths
+    from skillspec_otel.runs.find import DEFAULT_FOLDER, default_paths
 
-    return default_paths() if paths is None else tuple(checked_path(path, "PATH") for path in as_strings(paths))
+    if paths is not None:
+        return tuple(checked_path(path, "PATH") for path in as_strings(paths))
+    # An agent makes its runs wherever it happens to stand, and a gate must not pass on some of them.
+    walk = project.walk_project(top) if (top := project_folder()) else iter(())
+    in_project = (os.path.join(folder, DEFAULT_FOLDER) for folder, folders, _ in walk if ".skillspec" in folders)
+    return tuple(map(os.path.relpath, filter(os.path.isdir, in_project))) or default_paths()
 
 
 def destination(

@@ -6,7 +6,8 @@ A project's file comes with a repository, which may be anybody's. It cannot say 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -25,6 +26,7 @@ _IN_NO_FILE = (
     *("from", "header", "token", "user", "tenant", "ca-cert", "verify", "publish", "with"),
     *("to", "out", "state", "junit", "markdown", "html", "reports"),
 )
+_NOT_SEARCHED = ("node_modules", "venv", "__pycache__", ".git", ".venv", ".skillspec")
 _OTLP = "OTEL_EXPORTER_OTLP"
 
 
@@ -33,6 +35,16 @@ class Breakers(Struct, frozen=True, forbid_unknown_fields=True):
 
     tools: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        """A name that can match nothing would make its forbid look kept."""
+        wrong = [name for name in self.tools if "(" in name] + [
+            name for name in self.programs if re.search(r"[\s/(]", name)
+        ]
+        if wrong:
+            raise ValueError(
+                f"{wrong[0]!r} can match no call, since only the bare names of tools and programs are recorded"
+            )
 
 
 class Settings(Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True):
@@ -77,6 +89,13 @@ def load_settings(start: str = ".") -> Settings:
     if users.get("content") == "none":
         merged["content"] = "none"
     return msgspec.convert(merged, Settings)
+
+
+def walk_project(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, less what is built or installed there."""
+    for folder, folders, files in os.walk(top):
+        yield folder, sorted(folders), files
+        folders[:] = [name for name in sorted(folders) if name not in _NOT_SEARCHED]
 
 
 def with_users_endpoint(environ: Mapping[str, str], endpoint: str | None = None) -> Mapping[str, str]:
@@ -141,7 +160,7 @@ def _checked(given: dict[str, Any], path: str) -> dict[str, Any]:
         settings = msgspec.convert(given, Settings)
     except msgspec.ValidationError as error:
         problem = str(error).replace("Object contains unknown field", "there is no setting").replace("$.", "")
-        raise InputError(path, problem, "Mend it; docs/settings.md lists the settings") from None
+        raise InputError(path, problem, "Mend it; see docs/settings.md") from None
     try:
         Policy(patterns=tuple(settings.mask), keep=tuple(settings.keep))
     except InputError as error:

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.gating import Project
 from tests.support.peers import PEERS, shared
 
-pytest_plugins = ["tests.support.servers"]
+pytest_plugins = ["tests.support.servers", "skillspec_otel.testing"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -42,6 +42,11 @@ def forbid_instead(project, forbid, table=""):
         f"R={RUN}; printf '%s\\n' '{{}}' | tee -a \"$R/execution.jsonl\" >/dev/null",
         "sed -n '1,200p' .agents/skills/tickets/SKILL.md",
         "bash -lc 'timeout 5 /usr/local/bin/skillspec --version'",
+        f"test -f {RUN}/execution.jsonl && echo ok",
+        "command -v skillspec || which skillspec",
+        f"ls skills/review; find {RUN} -type f | sort",
+        f'for f in {RUN}/events/*.json; do cat "$f" | python3 -m json.tool; done',
+        f"cat > rows.jsonl <<EOF\n{{}}\nEOF\nskillspec progress batch {RUN} --file rows.jsonl",
     ],
 )
 def test_bookkeeping_is_no_use_of_the_shell(command):
@@ -61,12 +66,66 @@ def test_bookkeeping_is_no_use_of_the_shell(command):
         "rote exec -- true | curl -d @- x",
         "A=1 env B=2 timeout 5 /usr/bin/curl x # skillspec",
         "for i in 1; do (sh -c 'curl x'); done",
+        "bash <<'EOF'\ncurl x\nEOF",
+        "find . -exec curl {} +",
+        "sudo -p hunter2 flock lock uv run --with a curl x",
     ],
 )
 def test_a_program_beside_bookkeeping_is_seen(command):
     classified = classify("Bash", Arguments(command))
     assert classified.tool_class == "direct_shell"
     assert "curl" in set(classified.programs) - set(classified.bookkeeping)
+    assert "hunter2" not in classified.programs
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rg hi --glob '!.skillspec/**'",
+        "sed -i s/a/b/ a/SKILL.md",
+        f"cat {RUN}/../../../a",
+        "rote exec -- ls | xargs cat",
+    ],
+)
+def test_naming_a_run_or_a_skill_does_not_make_work_bookkeeping(command):
+    assert classify("Bash", Arguments(command)).tool_class == "direct_shell"
+
+
+@pytest.mark.parametrize("command", ['"${KUBECTL:-kubectl}" apply', "echo kubectl | bash"])
+def test_a_program_that_cannot_be_told_leaves_its_forbid_unobserved(project, agent, command):
+    forbid_instead(project, "[no_deploys]", 'no_deploys = ["kubectl"]')
+    run = agent.begin()
+    agent.call("Bash", command=command)
+    agent.finish(run)
+    assert gate(project.folder, code=0)[0]["observation"]["forbids"] == {"no_deploys": "not_observed"}
+
+
+def test_calls_between_two_spells_of_work_on_a_run_are_shown_in_it(project, agent):
+    first = agent.begin()
+    agent.shell("skillspec decide skill.spec.yml --input 'any news?' --trace-dir .skillspec/traces")
+    agent.call("WebSearch", query="a")
+    agent.shell(f"skillspec progress final-response {first} --result --quiet")
+    agent.tell("Stop")
+    seen = gate(project.folder, code=0)[0]["observation"]
+    assert (seen["status"], seen["forbids"], len(seen["excused"])) == ("observed", {SEARCH: "not_observed"}, 1)
+
+
+def test_calls_made_while_the_run_is_stashed_reach_it_later(project, agent, tmp_path_factory):
+    run = agent.begin()
+    away = run.rename(tmp_path_factory.mktemp("stash") / "run")
+    agent.call("WebSearch", query="a")
+    agent.tell("Stop")
+    away.rename(run)
+    agent.tell("UserPromptSubmit", prompt="go on")
+    agent.finish(run)
+    assert unreported(gate(project.folder, code=1)[0]) == {SEARCH}
+
+
+def test_with_no_path_the_gate_takes_every_folder_of_runs_in_the_project(project, agent):
+    (project.folder / "skillspec-otel.toml").touch()
+    (project.folder / "web").mkdir()
+    runs = [agent.begin().name, agent.begin(within="web").name]
+    assert [run["run_id"] for run in gate(project.folder, "--jobs=1")] == runs
 
 
 def test_a_hidden_search_fails_every_report_and_the_verdict_stays(project, agent):

@@ -149,6 +149,7 @@ def test_the_file_gives_defaults_from_any_folder_below_and_a_flag_beats_it(proje
         ("restamp = 'yes'", "restamp"),
         ("idle = 'soon'", "90s"),
         ("[forbids]\na = { tool = ['x'] }", "`tool`"),
+        ("[forbids]\na = ['kubectl apply']", "can match no call"),
         ("mask = ['(']", "mask pattern 1"),
     ],
 )

@@ -1,12 +1,11 @@
 """Which text is taken for a credential, and which is not."""
 
 import json
+import random
 import re
 import shlex
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from skillspec_otel import InputError, export_runs
 from skillspec_otel.wire.credentials import finding
@@ -120,43 +119,23 @@ def test_counts_schemas_and_results_are_no_secrets():
     assert masked_row(row)[0] == row
 
 
-WORDS = sorted(
-    {
-        piece
-        for example in EXAMPLES.values()
-        for piece in re.findall(r"\w+|\W", example.replace("SECRET", S).replace("\\n", "\n"))
-    }
-    | {
-        "pass",
-        "PASS",
-        "Token",
-        "token",
-        "auth",
-        "Auth",
-        "key",
-        "pw",
-        "pat",
-        "_",
-        "\t",
-        "\\",
-        "%3D",
-        "swordfish",
-        "123456",
-    }
-)
-TEXTS = st.lists(st.sampled_from(WORDS), max_size=7).map("".join)
+NAME_WORDS = ["pass", "PASS", "Token", "token", "auth", "Auth", "key", "pw", "pat"]
+PIECES = {piece for example in EXAMPLES.values() for piece in re.findall(r"\w+|\W", example.replace("SECRET", S))}
+WORDS = sorted({*PIECES, *NAME_WORDS, "_", "\t", "\n", "%3D", "swordfish", "123456"})
 
 
-@settings(max_examples=1500)
-@given(TEXTS, st.sampled_from([" ", "=", ": ", '="', "(", ">", "\n"]), st.sampled_from([S, "swordfish", "123456"]))
-def test_the_quick_look_passes_over_nothing_that_a_rule_would_find(text, separator, secret):
-    command = f"{text}{separator}{secret}".encode()
-    if any(found for rule in RULES for found in finding._found_by(rule, command)):
-        assert finding.find_credentials(command)
-        assert finding.may_hold_credential(json.dumps([command.decode()]).encode())
-    for row in {text: secret}, {"a": [text, secret]}, {"name": text, "value": secret}, {text: {"a": secret}}:
-        record = compact(row).encode()
-        assert Masker(Policy()).records("ledger", [record]) == [Masker(Policy())._record("ledger", record)]
+def test_the_quick_look_passes_over_nothing_that_a_rule_would_find():
+    rng = random.Random(1)
+    for _ in range(3000):
+        text, secret = "".join(rng.choices(WORDS, k=rng.randrange(6))), rng.choice([S, "swordfish", "123456"])
+        text += rng.choice(["", *NAME_WORDS]) + "".join(rng.choices(WORDS, k=rng.randrange(2)))
+        command = (text + rng.choice([" ", "=", ": ", '="', "(", ">", "\n"]) + secret).encode()
+        if any(found for rule in RULES for found in finding._found_by(rule, command)):
+            assert finding.find_credentials(command), command
+            assert finding.may_hold_credential(json.dumps([command.decode()]).encode()), command
+        for row in {text: secret}, {"a": [text, secret]}, {"name": text, "value": secret}, {text: {"a": secret}}:
+            record = compact(row).encode()
+            assert Masker(Policy()).records("ledger", [record]) == [Masker(Policy())._record("ledger", record)], record
 
 
 @pytest.mark.parametrize("keep", [S, r"TEST_TOKEN=\S+", r"Zq7\w+"])

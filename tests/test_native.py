@@ -23,7 +23,7 @@ DIALECTS = {
         ("execute_tool spec-search", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "spec-search"}),
     ],
     "OpenInference": [
-        ("agent", {"openinference.span.kind": "AGENT"}),
+        ("agent", {"openinference.span.kind": "CHAIN"}),
         (
             "llm",
             {
@@ -95,8 +95,7 @@ def test_live_and_afterwards_give_the_same_items(host, dialect):
 
 def test_an_open_run_is_used_and_an_agent_span_opens_one(host):
     host.provider.add_span_processor((recorder := host.recorder()).span_processor())
-    top, model, _ = DIALECTS["GenAI"]
-    act(host, ("no agent", {}), model)
+    top, *_ = DIALECTS["GenAI"]
     with recorder.run("mine") as run, run.turn("turn-1"):
         act(host, ("plain", {}), ("my.lookup 1", {}))
     with host.tracer.start_as_current_span(top[0], attributes=top[1]):

@@ -14,7 +14,7 @@ from skillspec_otel.agents import health, notes
 from skillspec_otel.agents.events import Note
 from skillspec_otel.agents.notes import ENDS_OF_A_TURN
 from skillspec_otel.agents.session import Session
-from skillspec_otel.model.errors import TimedOutError
+from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.project_file import project_folder
 from skillspec_otel.runs.find import DEFAULT_FOLDER
 from skillspec_otel.system.locks import locked
@@ -75,7 +75,7 @@ def _having_taken(session: Session | None, agent: str, file: Path) -> Session | 
 def _catch_up_on_other_sessions(state: str, own_folder: str) -> None:
     """An agent that was killed leaves notes that no hook of its own will come back to."""
     for folder in Path(state, "sessions").iterdir():
-        with suppress(OSError, TimedOutError):
+        with suppress(OSError, SkillSpecOtelError):
             silence_s = time.time() - folder.stat().st_mtime
             if silence_s > _FORGOTTEN_AFTER_S:
                 remove_folder(str(folder))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 from skillspec_otel.agents import health, notes
@@ -43,4 +44,10 @@ def _hook_checks(top: str, state: str) -> Iterator[Check]:
             yield Check("hook", "ok", f"{agent.name}: {found}{'' if is_set else ', but is not set up now'}")
         elif is_set:
             found = f"{agent.name}: it is set up, but has never fired here"
-            yield Check("hook", "warning", found, agent.how_to_trust.rstrip("."))
+            is_off = re.search(r'"disableAllHooks"\s*:\s*true', read_text(path))
+            yield Check(
+                "hook",
+                "warning",
+                found,
+                f"Take disableAllHooks out of {path}" if is_off else agent.how_to_trust.rstrip("."),
+            )

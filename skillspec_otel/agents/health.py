@@ -19,7 +19,7 @@ _PROBLEM = "last-problem"
 
 def report_problem(state: str, error: Exception) -> None:
     words = str(error) if isinstance(error, SkillSpecOtelError) else f"{type(error).__name__}: {error}"
-    line = printable(masked_text(words))
+    line = printable(masked_text(words.replace(", or raise --deadline", "")))  # the hook has no such option
     with suppress(OSError):
         os.makedirs(state, mode=0o700, exist_ok=True)
         Path(state, _PROBLEM).write_text(f"{format_time(time.time_ns() // 10**9 * 10**9)} {line}", "utf-8")

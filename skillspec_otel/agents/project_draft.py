@@ -14,7 +14,7 @@ import yaml
 from skillspec_otel.agents.classes import SEARCH_TOOLS
 from skillspec_otel.gate.cross_check import THROUGH_THE_ALIGNER
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.project import read_text
+from skillspec_otel.project import read_text, walk_project
 from skillspec_otel.runs.overwriting import SPEC_SUFFIXES
 
 BOUNDARY_FILE = "boundary.yaml"
@@ -29,7 +29,6 @@ components:
 
 _HEADING = "# Defaults for skillspec-otel, under the names of its options.\n"
 _ABOUT_FORBIDS = "What breaks each forbid of your specs. One with no tools and no programs is reported as not observed."
-_NOT_SEARCHED = ("node_modules", "target", "venv", "__pycache__", ".git", ".venv", ".skillspec")
 # Only names that leave no doubt. `curl_as_browser_substitute` does not forbid every use of curl.
 _PLAIN_NAMES = {
     r"(?:native_)?web_search(?:_tool)?": {"tools": list(SEARCH_TOOLS)},
@@ -63,8 +62,7 @@ def _breakers_of(forbid: str) -> dict[str, list[str]]:
 
 
 def _specs_in(top: str) -> Iterator[str]:
-    for folder, folders, files in os.walk(top):
-        folders[:] = [name for name in folders if name not in _NOT_SEARCHED]
+    for folder, _, files in walk_project(top):
         yield from (os.path.join(folder, name) for name in files if name.endswith(SPEC_SUFFIXES))
 
 

@@ -22,10 +22,13 @@ _GIT_LIMIT_S = 0.3
 _ITEM_ID = re.compile(rb'"item_id":"([^"]*)"')
 
 
+def is_there(run: str) -> bool:
+    return os.path.isdir(os.path.join(run, names.FILES[DECISION]))
+
+
 def is_agents_own(run: str) -> bool:
     """An imported run and a Recorder's have a receipt, and are never written to."""
-    has_decision = os.path.isdir(os.path.join(run, names.FILES[DECISION]))
-    return has_decision and not os.path.lexists(os.path.join(run, names.RECEIPT))
+    return not os.path.lexists(os.path.join(run, names.RECEIPT))
 
 
 def records_of(run: str, stream: Stream) -> list[bytes]:

@@ -26,6 +26,8 @@ from skillspec_otel.model.records import LEDGER, Fields
 from skillspec_otel.model.times import format_time
 from skillspec_otel.project import load_settings
 
+_MOST_CALLS_KEPT = 1000
+
 
 class Session(Struct):
     """It is stored between hooks, in the user's private state."""
@@ -40,6 +42,10 @@ class Session(Struct):
     drafted: set[str] = set()
     """The ids of this turn's other calls, which its transcript will tell of again."""
     drafts: dict[str, Draft] = {}
+    recent_calls: list[Draft] = []
+    """The last that were given to a run. Should the session go back to an earlier run, they may have served that."""
+    unwritten: dict[str, list[Fields]] = {}
+    """By run: items for one whose folder is away, as in `git stash`."""
     first_calls: dict[str, dict[str, str]] = {}
     """By run, and then by digest: the first item with that tool and those arguments."""
     transcripts: dict[str, int] = {}
@@ -132,7 +138,7 @@ class Session(Struct):
             with suppress(OSError):
                 read = read_transcript(AGENTS[self.agent], path, offset)
                 self.transcripts[path], is_all = read.offset, is_all and read.is_all
-                self.has_read_transcript = True
+                self.has_read_transcript |= bool(read.events)
                 for event in read.events:
                     self._take_event(event)
         return is_all
@@ -198,8 +204,14 @@ class Session(Struct):
                 del self.drafts[draft.id]
                 for run in runs:
                     by_run[run].append((draft, len(runs) == 1))
+                if runs and draft.details.get("tool_class") not in (None, "bookkeeping"):
+                    self.recent_calls.append(draft)
+        del self.recent_calls[:-_MOST_CALLS_KEPT]
+        for draft in self.recent_calls if is_end_of_turn else ():
+            for run in self.timeline.runs_left_at(draft.at_ms).intersection(self.runs_in_turn | by_run.keys()):
+                by_run[run].append((draft, False))
         for run in self.timeline.all_runs:
-            if run in by_run or (run not in self.owners and self._is_certain(run)):
+            if run in by_run or run in self.unwritten or (run not in self.owners and self._is_certain(run)):
                 boundary = _boundary_for(run)
                 self._add(run, [self._item(run, draft, boundary, is_tied=is_tied) for draft, is_tied in by_run[run]])
                 self.runs_in_turn.add(run)
@@ -224,7 +236,11 @@ class Session(Struct):
         return item | self._owner_fields(run) | {name: value for name, value in flags.items() if value} | rows
 
     def _add(self, run: str, items: list[Fields]) -> None:
-        if run_files.is_agents_own(run):
+        items = self.unwritten.pop(run, []) + items
+        if not run_files.is_there(run):
+            self.has_missed_a_hook |= len(items) > _MOST_CALLS_KEPT
+            self.unwritten[run] = items[-_MOST_CALLS_KEPT:]
+        elif run_files.is_agents_own(run):
             boundary = {"scope_boundary": boundary_id} if (boundary_id := _boundary_for(run).id) else {}
             header: Fields = {"schema_version": "2", **boundary, "observed_by": HOOK}
             header |= {} if run in self.timeline.begun else {"joined_late": True}

@@ -40,6 +40,14 @@ class Timeline(Struct):
         index = bisect_right(self.periods, at_ms, key=lambda period: period.since_ms)
         return self.periods[index - 1].runs if index else []
 
+    def runs_left_at(self, at_ms: int) -> set[str]:
+        """Those that the session had left for another just then, and came back to."""
+        index = bisect_right(self.periods, at_ms, key=lambda period: period.since_ms)
+        before, after = (
+            {run for period in part for run in period.runs} for part in (self.periods[:index], self.periods[index:])
+        )
+        return (before & after).difference(self.runs_at(at_ms)) if self.runs_at(at_ms) else set()
+
     def next_runs_in_turn(self, at_ms: int) -> list[str]:
         """Those that the session went on to begin. An agent reads a skill first, and then begins its run."""
         later = (period.runs for period in self.periods if period.runs and period.since_ms >= at_ms)

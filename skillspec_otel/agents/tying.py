@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from skillspec_otel.agents.events import Call
 from skillspec_otel.agents.notes import runs_named_in
+from skillspec_otel.agents.run_files import is_there
 from skillspec_otel.agents.shell import Command, commands_in
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION
-from skillspec_otel.runs import names
 from skillspec_otel.runs.find import DEFAULT_FOLDER, Location
 from skillspec_otel.runs.loader import load_run
 from skillspec_otel.wire.replayable import tasks_in
@@ -67,7 +67,7 @@ def run_worked_on_by(call: Call, cwd_after: str) -> str | None:
         records = command.words[1:2] == ["progress"] and command.words[2:3] != ["show"]
         if command.program == "skillspec" and (records or command.option("--resume")):
             for path in (path for word in command.words for path in runs_named_in(word)):
-                if run := next(filter(_is_run, (_resolved(path, base) for base in bases)), None):
+                if run := next(filter(is_there, (_resolved(path, base) for base in bases)), None):
                     return run
     return None
 
@@ -91,10 +91,6 @@ def _runs_in(folders: list[str], bases: list[str]) -> list[str]:
 
 def _resolved(path: str, base: str) -> str:
     return os.path.realpath(os.path.join(base, os.path.expanduser(path.replace("\0", ""))))
-
-
-def _is_run(path: str) -> bool:
-    return os.path.isdir(os.path.join(path, names.FILES[DECISION]))
 
 
 def _made_at_ms(run: str) -> int:

@@ -101,7 +101,7 @@ class _Demo:
         return is_same and verdicts[0] == verdicts[1] and lost.status == "incomplete" and is_caught
 
     def _hide_the_search(self, original: Path) -> bool:
-        run = shutil.copytree(original, self._folder / "hidden" / original.name)
+        run = shutil.copytree(original, self._folder / "hidden" / original.name, copy_function=shutil.copyfile)
         rows = (run / "execution.jsonl").read_bytes().splitlines(keepends=True)
         (run / "execution.jsonl").write_bytes(b"".join(row for row in rows if b"native_search" not in row))
         unwatched = self._verdict(run)

@@ -16,5 +16,6 @@ def command(**_: object) -> None:
     """Record what a coding agent did. `init` sets this up.
 
     It reads one hook's payload on standard input, adds what it tells to the run that the agent is at work on, and
-    ships what is new at the end of a turn. It always exits 0 and prints nothing; `doctor` shows its last problem.
+    ships what is new at the end of a turn. It always exits 0, with nothing on standard output.
+    `doctor` shows its last problem.
     """

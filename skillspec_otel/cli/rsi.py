@@ -11,6 +11,7 @@ import msgspec
 from skillspec_otel import config, rsi
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import is_anyone_reading, print_json, print_json_unmasked, progress, say, show
+from skillspec_otel.conventions.boundary import load_boundary
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, printable
@@ -84,6 +85,11 @@ def _report_findings(findings: list[rsi.Finding], as_json: bool) -> None:
         print_json({"findings": findings})
     elif findings:
         _show_lines(printable(f"{finding.source}: {finding.rule}: {finding.message}") for finding in findings)
+        if to_paste := sorted({finding.to_paste for finding in findings if finding.to_paste}):
+            heading = (
+                "To label these, paste this under `components:` in the boundary, and say `in` of what may be changed:"
+            )
+            _show_lines(map(printable, ["", heading, *to_paste]))
     say(f"{counted(len(findings), 'finding')}.")
     sys.exit(Exit.FAILED if findings else Exit.OK)
 
@@ -97,6 +103,8 @@ def check(
     paths: tuple[str, ...] | None, spec: str | None, renames: dict[str, str], as_json: bool, **given: Any
 ) -> None:
     """Check traces against the producer rules. Exits 1 on a finding."""
+    for slip in load_boundary(given["boundary"]).slips if given["boundary"] else ():
+        say(slip)
     traces = _read(paths, given)
     findings = rsi.check(traces) if spec is None else rsi.check_spec(rsi.read_spec(spec), traces, renames=renames)
     _report_findings(findings, as_json)

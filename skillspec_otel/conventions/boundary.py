@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from hashlib import sha256
@@ -12,12 +13,14 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
+from skillspec_otel.conventions.facts import CASE, MODEL, PROMPT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, score
 
 _MAX_BYTES = 2**20
 _NEVER_LABELED = (EVALUATION, "turn", "run")
+_SHARED_KINDS = (MODEL, TOOL, SKILL, PROMPT, SERVICE, CASE, "requirement")
 
 
 class ComponentRule(Struct, frozen=True):
@@ -34,6 +37,8 @@ class Boundary(Struct, frozen=True, eq=False):
     """Patterns of other instrumentation's span names, and the kind of item that each stands for."""
     evaluations: dict[str, Fields] = {}
     """Target and weight by metric name, for scores that come without."""
+    slips: tuple[str, ...] = ()
+    """Words on each kind that is nearly a shared one. A harness may have kinds of its own, so these are no errors."""
 
     def component(self, kind: str, subject: str) -> ComponentRule | None:
         return _first_match(self, kind, subject)
@@ -53,6 +58,13 @@ class Boundary(Struct, frozen=True, eq=False):
 def _first_match(boundary: Boundary, kind: str, subject: str) -> ComponentRule | None:
     matches = (c for c in boundary.components if fnmatchcase(kind, c.kind) and fnmatchcase(subject, c.subject))
     return None if kind in _NEVER_LABELED else next(matches, None)
+
+
+def shared_kind_like(kind: str) -> str | None:
+    """The shared kind that it nearly is, if it is none itself and no pattern for one."""
+    if kind in _NEVER_LABELED or any(fnmatchcase(shared, kind) for shared in _SHARED_KINDS):
+        return None
+    return next(iter(get_close_matches(kind.lower(), _SHARED_KINDS, 1, 0.8)), None)
 
 
 def content_version(content: bytes) -> str:
@@ -81,6 +93,7 @@ def load_boundary(path: str | os.PathLike[str]) -> Boundary:
 class _Parser:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._slips: list[str] = []
 
     def boundary(self, node: yaml.Node) -> Boundary:
         fields = self._fields(node, required=("id", "components"), optional=("kinds", "evaluations"))
@@ -89,19 +102,26 @@ class _Parser:
         return Boundary(
             self._text(fields["id"]),
             tuple(map(self._component, components.value)),
-            {name: self._text(kind) for name, kind, _ in self._members(fields.get("kinds"))},
+            {name: self._kind(kind) for name, kind, _ in self._members(fields.get("kinds"))},
             {name: self._goal(name, goal) for name, goal, _ in self._members(fields.get("evaluations"))},
+            tuple(self._slips),
         )
 
     def _component(self, node: yaml.Node) -> ComponentRule:
         fields = self._fields(node, required=("kind", "scope"), optional=("subject", "version"))
-        kind, scope = self._text(fields["kind"]), self._text(fields["scope"])
+        kind, scope = self._kind(fields["kind"]), self._text(fields["scope"])
         if scope not in ("in", "out"):
             raise self._error(fields["scope"], f"scope is {scope!r}", "Write `in` or `out`")
         if kind in _NEVER_LABELED:
             raise self._error(fields["kind"], f"an item of kind {kind} takes no label", "Remove this component")
         subject = self._text(fields["subject"]) if "subject" in fields else "*"
         return ComponentRule(kind, subject, scope, self._version(fields["version"]) if "version" in fields else None)
+
+    def _kind(self, node: yaml.Node) -> str:
+        kind = self._text(node)
+        if meant := shared_kind_like(kind):
+            self._slips.append(f"{self._path}, line {node.start_mark.line + 1}: is {kind} a slip for {meant}?")
+        return kind
 
     def _version(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.MappingNode):

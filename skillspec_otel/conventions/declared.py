@@ -31,6 +31,11 @@ def items_of(span: Span) -> list[Fields]:
     return items
 
 
+def declares_item(span: Span) -> bool:
+    """Attributes of the header, such as a task's id, make no item."""
+    return bool(_pick(RSI_ITEM, span.attributes))
+
+
 def run_id_of(span: Span) -> str:
     """The run that the span says it belongs to, if it does."""
     attributes = span.attributes

@@ -1,163 +1,207 @@
-"""RSI items for other instrumentation's spans: the GenAI conventions, OpenInference, OpenLLMetry and coding agents.
+"""Makes runs and items of spans that have been read. It is the one mapping, for live spans and stored ones alike.
 
 A span tells its kind and subject. Its label only ever comes from the boundary.
 """
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from math import isfinite
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from skillspec_otel.conventions.boundary import Boundary, content_version
+from msgspec import Struct
+from msgspec.structs import replace
+
+from skillspec_otel.conventions.boundary import Boundary
+from skillspec_otel.conventions.facts import AGENT, AMOUNTS, MODEL, PART, PLUMBING, PROMPT, Facts
+from skillspec_otel.conventions.reading import UNKNOWN_ERROR
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCORE
-from skillspec_otel.model.spans import Span
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, format_time
-from skillspec_otel.wire import keys
-from skillspec_otel.wire.masking import Masker
 
-AGENT = "agent"
-"""A mixed parent, which gets no item."""
-_MODEL, _TOOL, _SKILL, _PROMPT = "model.invoke", "tool.call", "skill.load", "prompt.apply"
-_SERVICE, _CASE = "service.response", "evaluation.case"
-
-_KINDS_BY_ATTRIBUTE = {
-    "gen_ai.operation.name": {
-        **dict.fromkeys(["invoke_agent", "invoke_workflow", "agent_call"], AGENT),
-        **dict.fromkeys(["chat", "generate_content", "text_completion", "embeddings", "llm_call"], _MODEL),
-        **dict.fromkeys(["execute_tool", "tool_call"], _TOOL),
-        "retrieval": _SERVICE,
-    },
-    "openinference.span.kind": {
-        **dict.fromkeys(["agent", "chain"], AGENT),
-        **dict.fromkeys(["llm", "embedding"], _MODEL),
-        "tool": _TOOL,
-        "prompt": _PROMPT,
-        "retriever": _SERVICE,
-    },
-    "traceloop.span.kind": {"workflow": AGENT, "agent": AGENT, "tool": _TOOL},
-    "llm.request.type": dict.fromkeys(["chat", "completion", "embedding"], _MODEL),
+RUN = "run"
+_DATE_OF_A_MODEL = re.compile(r"[-@]20\d\d-?\d\d-?\d\d\Z")
+_VALUES_OF_LABELS = {
+    **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1),
+    **dict.fromkeys(["fail", "failed", "false", "no", "incorrect"], 0),
 }
-_KINDS_BY_NAME = {
-    "claude_code.interaction": AGENT,
-    "claude_code.llm_request": _MODEL,
-    "claude_code.tool": _TOOL,
-    "session_task.turn": AGENT,
-}
-_SKILL_TOOLS = ("Skill", "activate_skill", "load_skill")
-
-# The attributes that give each kind's subject, and those that give its version. The first that is there wins.
-_SUBJECTS = {
-    _MODEL: ("gen_ai.request.model", "llm.model_name", "embedding.model_name", "model", "gen_ai.response.model"),
-    _TOOL: ("gen_ai.tool.name", "tool.name", "tool_name", "traceloop.entity.name"),
-    _SKILL: ("gen_ai.skill.name", "skill_name", "skill_id"),
-    _PROMPT: ("gen_ai.prompt.name", "prompt.id", "traceloop.prompt.key"),
-    _SERVICE: ("gen_ai.data_source.id", "server.address"),
-    _CASE: ("test.case.name", "case_name"),
-}
-_VERSIONS = {
-    _MODEL: ("gen_ai.response.model",),
-    _TOOL: ("traceloop.entity.version",),
-    _SKILL: ("gen_ai.skill.version", "spec_fingerprint"),
-    _PROMPT: ("gen_ai.prompt.version", "llm.prompt_template.version", "traceloop.prompt.version"),
-}
-_MESSAGE_ROLE = re.compile(r"((?:llm\.input_messages\.\d+\.message|gen_ai\.prompt\.\d+)\.)role")
-_SCORE_NAME = re.compile(r"(evaluations\.\d+\.evaluation\.)name")
-_INSTRUCTING_ROLES = ("system", "developer")
-
-Attributes = Mapping[str, Any]
+_DEEPEST = 1000  # stored spans can name each other as parents in a ring
 
 
-def kind_of(name: str, attributes: Attributes, boundary: Boundary) -> str | None:
-    kind = boundary.kind_of(name) or _KINDS_BY_NAME.get(name)
-    for attribute, kinds in _KINDS_BY_ATTRIBUTE.items():
-        if not kind and attribute in attributes:
-            kind = kinds.get(str(attributes[attribute]).lower())
-    if kind == _TOOL:
-        names_skill = "gen_ai.skill.name" in attributes and "gen_ai.skill.resource.name" not in attributes
-        return _SKILL if names_skill or _first(attributes, _SUBJECTS[_TOOL]) in _SKILL_TOOLS else _TOOL
-    if not kind and name == "handle_responses" and "gen_ai.usage.input_tokens" in attributes:
-        return _MODEL
-    return kind or (_CASE if _first(attributes, _SUBJECTS[_CASE]) else None)
+class Node(Struct, eq=False):
+    """A span, in its tree."""
+
+    id: str
+    name: str
+    start_ns: int
+    end_ns: int
+    facts: Facts
+    header: Fields = {}
+    """The header's fields that it declares."""
+    parent: Node | None = None
+    inner: list[Facts] = []
+    """What the spans within it say that are of the same call, or run."""
+
+    def ancestors(self) -> Iterator[Node]:
+        """The nearest first."""
+        above = self.parent
+        for _ in range(_DEEPEST):
+            if above is None:
+                return
+            yield above
+            above = above.parent
+
+    def top(self) -> Node:
+        """The span that stands for its run: the outermost agent or, if there is none, the root."""
+        outermost_first = [self, *self.ancestors()][::-1]
+        return next((node for node in outermost_first if node.facts.kind == AGENT), outermost_first[0])
+
+    def same_call_above(self) -> Node | None:
+        """The outermost span of its call, if that is another. Several libraries may instrument one call."""
+        outer = None
+        for above in (node for node in self.ancestors() if node.facts.kind not in (None, PLUMBING, PART)):
+            if not is_same_call((outer or self).facts, above.facts):
+                break
+            outer = above
+        return outer
 
 
-def items_by_convention(span: Span, boundary: Boundary, masker: Masker) -> list[Fields]:
-    """The span's own item, if any, then its prompt and scores. Its own has no `parent_id`: the caller knows that."""
-    attributes, items = span.attributes, []
-    kind = kind_of(span.name, attributes, boundary)
-    time = {"time": format_time(span.start_ns)} if EARLIEST_NS <= span.start_ns < LATEST_NS else {}
-    if kind and kind not in (AGENT, EVALUATION):
-        subject = _first(attributes, _SUBJECTS.get(kind, ())) or _first(attributes, _SUBJECTS[_TOOL]) or span.name
-        described = boundary.describe(kind, subject, _first(attributes, _VERSIONS.get(kind, ())))
-        item = {"item_id": span.span_id, "kind": kind, "name": span.name, **time, **described}
-        item["duration_ms"] = round(max(span.end_ns - span.start_ns, 0) / 1e6, 3)
-        items.append(
-            item | ({"error_type": str(attributes.get("error.type", "error"))} if span.error is not None else {})
+def is_same_call(inner: Facts, outer: Facts) -> bool:
+    if inner.kind == PART:
+        return outer.is_call
+    has_same_id = inner.call_id is not None and inner.call_id == outer.call_id
+    is_alike = inner.kind == MODEL or has_same_id or (inner.subject is not None and inner.subject == outer.subject)
+    return inner.is_call and inner.kind == outer.kind and is_alike
+
+
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    """As they began, which puts a parent before its children."""
+    return sorted(nodes, key=lambda node: (node.start_ns, -node.end_ns, sum(1 for _ in node.ancestors()), node.id))
+
+
+def fold_layers(nodes: Iterable[Node]) -> None:
+    """Give each call what the spans within it say of it. Do this once for each node, before its items are made."""
+    for node in nodes:
+        if outer := node.same_call_above():
+            outer.inner.append(node.facts)
+        elif node.facts.speaks_for_its_run and not any(above.facts.is_call for above in node.ancestors()):
+            node.top().inner.append(node.facts)
+
+
+def header_of_run(top: Node, nodes: Iterable[Node]) -> Fields:
+    """`nodes` are some or all of those in the run. What the top says comes first."""
+    header: Fields = {}
+    for node in (top, *top.ancestors(), *nodes):
+        conversation = {"conversation_id": node.facts.conversation} if node.facts.conversation else {}
+        header = conversation | node.header | header
+    return header
+
+
+def crash_item(top: Node) -> Fields | None:
+    if not (error_type := next(filter(None, (facts.error_type for facts in (top.facts, *top.inner[-1:]))), None)):
+        return None
+    item_id = f"{top.id}.run" if top.facts.is_call else top.id
+    return {"item_id": item_id, "kind": RUN, **_time_of(top), "error_type": error_type}
+
+
+def _amounts_in(facts: Facts) -> Fields:
+    return {name: amount for name in AMOUNTS if (amount := getattr(facts, name)) is not None}
+
+
+class ItemMaker:
+    """For one run."""
+
+    def __init__(self, boundary: Boundary, conversation: str | None) -> None:
+        """`conversation` is the one in the run's header. Only the items of another name theirs."""
+        self._boundary, self._conversation = boundary, conversation
+        self._first_calls: dict[tuple[str | None, str], str] = {}
+        self._last_calls: dict[str, tuple[int, int]] = {}
+
+    def items_of(self, node: Node, parent_at_top: str | None = None) -> list[Fields]:
+        """The span's own item, if any, and then its prompt and scores."""
+        outer = node.same_call_above()
+        above = next((each for each in node.ancestors() if each.facts.is_call and not each.same_call_above()), None)
+        top = node.top()
+        parent_id = (
+            above.id if above else parent_at_top or (top.id if top is not node or not node.facts.is_call else None)
         )
-    under = {"parent_id": span.span_id} if kind else {}
-    if kind == _MODEL and (prompt := _prompt(span, masker)):
-        described = boundary.describe(_PROMPT, *prompt)
-        items.append({"item_id": f"{span.span_id}.prompt", **under, "kind": _PROMPT, **time, **described})
-    for index, (name, value) in enumerate(_scores(span)):
-        scored = {"name": name, "value": value, **boundary.evaluations.get(name, {})}
-        items.append({"item_id": f"{span.span_id}.score{index}", **under, "kind": EVALUATION, **time, SCORE: scored})
-    return items
+        if not node.facts.is_call or outer or self._is_beside_its_twin(node):
+            return self._scores(node, parent_id)
+        facts = _with_context(node)
+        return [self._call(node, facts, parent_id), *self._prompts(node, facts, node.id), *self._scores(node, node.id)]
+
+    def _prompts(self, node: Node, facts: Facts, parent_id: str) -> list[Fields]:
+        """Instructions with no name are known by their agent's. Their text goes nowhere."""
+        if facts.kind != MODEL or not (facts.instructions or facts.prompt_name):
+            return []
+        subject = facts.prompt_name or (f"{facts.agent}/instructions" if facts.agent else "instructions")
+        described = self._boundary.describe(PROMPT, subject, facts.instructions or facts.prompt_version)
+        return [{"item_id": f"{node.id}.prompt", "parent_id": parent_id, "kind": PROMPT, **_time_of(node), **described}]
+
+    def _call(self, node: Node, facts: Facts, parent_id: str | None) -> Fields:
+        assert facts.kind is not None
+        item: Fields = {
+            "item_id": node.id,
+            **_under(parent_id),
+            "kind": facts.kind,
+            "name": node.name,
+            **_time_of(node),
+        }
+        item |= self._described(facts.kind, facts, node.name)
+        item["duration_ms"] = round(max(node.end_ns - node.start_ns, 0) / 1e6, 3)
+        first = self._first_calls.setdefault((facts.subject, facts.arguments), node.id) if facts.arguments else node.id
+        details = {
+            "error_type": facts.error_type,
+            "call_outcome": "denied" if facts.was_denied else None,
+            "agent": facts.agent,
+            "conversation_id": None if facts.conversation == self._conversation else facts.conversation,
+            "same_arguments_as": None if first == node.id else first,
+        }
+        return item | {name: value for name, value in details.items() if value} | _amounts_in(facts)
+
+    def _described(self, kind: str, facts: Facts, span_name: str) -> Fields:
+        if kind != MODEL:
+            return self._boundary.describe(kind, facts.subject or span_name, facts.version)
+        # Some libraries give only the model that was asked for, and some only the dated one that answered.
+        asked = facts.subject or facts.version or facts.model or ""
+        model, answered = _DATE_OF_A_MODEL.sub("", asked), facts.version or asked
+        described = self._boundary.describe(kind, model, None if answered == model else answered)
+        return {name: value for name, value in described.items() if model or name != "subject"}
+
+    def _is_beside_its_twin(self, node: Node) -> bool:
+        """A library whose spans are never current puts a second layer beside the first, and not within it."""
+        if not node.facts.call_id:
+            return False
+        start_ns, end_ns = self._last_calls.get(node.facts.call_id, (0, 0))
+        self._last_calls[node.facts.call_id] = node.start_ns, node.end_ns
+        return node.start_ns < end_ns and start_ns < node.end_ns
+
+    def _scores(self, node: Node, parent_id: str | None) -> list[Fields]:
+        items = []
+        for number, (name, value, label) in enumerate(node.facts.scores):
+            measured = {"value": _VALUES_OF_LABELS.get(str(label).lower()) if value is None else value, "label": label}
+            scored = {"name": name} | {key: given for key, given in measured.items() if given is not None}
+            item = {"item_id": f"{node.id}.score{number}", **_under(parent_id), "kind": EVALUATION, **_time_of(node)}
+            items.append(item | {SCORE: scored | self._boundary.evaluations.get(name, {})})
+        return items
 
 
-def _first(attributes: Attributes, names: tuple[str, ...]) -> str | None:
-    return next((str(attributes[name]) for name in names if attributes.get(name) not in (None, "")), None)
+def _with_context(node: Node) -> Facts:
+    """Its own facts, then those of the spans within it, and then what those above it say of all their calls."""
+    facts = replace(node.facts)
+    # The outer layer knows whether the call failed in the end, since an inner one may have been tried again.
+    failures = [inner.error_type for inner in node.inner if inner.kind == PART or facts.error_type == UNKNOWN_ERROR]
+    error_type = next(filter(None, failures), facts.error_type)
+    for inner in reversed(node.inner):
+        facts.fill_from(inner)
+    for above in node.ancestors():
+        facts.fill_from(Facts(agent=above.facts.agent, model=above.facts.model, conversation=above.facts.conversation))
+    facts.error_type = error_type
+    return facts
 
 
-def _prompt(span: Span, masker: Masker) -> tuple[str, str | None] | None:
-    """The subject and version of a model call's instructions. Their text goes nowhere."""
-    # Gemini CLI puts an id of the request where the prompt's name belongs.
-    is_gemini_cli = span.attributes.get("gen_ai.operation.name") == "llm_call"
-    name = None if is_gemini_cli else _first(span.attributes, _SUBJECTS[_PROMPT])
-    if text := "\n".join(_instructions(span)):
-        return name or "instructions", content_version(masker.text(text).encode(errors="replace"))
-    return (name, _first(span.attributes, _VERSIONS[_PROMPT])) if name else None
+def _under(parent_id: str | None) -> Fields:
+    return {"parent_id": parent_id} if parent_id else {}
 
 
-def _instructions(span: Span) -> Iterator[str]:
-    attributes = span.attributes
-    if whole := attributes.get("gen_ai.system_instructions") or attributes.get("llm.prompt_template.template"):
-        yield _as_text(whole)
-        return
-    if isinstance(messages := _parsed(attributes.get("gen_ai.input.messages")), list | tuple):
-        for message in messages:
-            if isinstance(message, Mapping) and message.get("role") in _INSTRUCTING_ROLES:
-                yield _as_text(message.get("parts") or message.get("content"))
-    for key in sorted(key for key in attributes if key.endswith(".role")):
-        if (found := _MESSAGE_ROLE.fullmatch(key)) and attributes[key] in _INSTRUCTING_ROLES:
-            yield from (str(attributes[k]) for k in sorted(attributes) if k.startswith(f"{found[1]}content"))
-    yield from (
-        str(event.attributes.get("content", "")) for event in span.events if event.name == "gen_ai.system.message"
-    )
-
-
-def _parsed(value: Any) -> Any:
-    with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(value)
-    return value
-
-
-def _as_text(value: Any) -> str:
-    """The same text whether a backend kept the structure or made JSON of it."""
-    value = _parsed(value)
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
-
-
-def _scores(span: Span) -> Iterator[tuple[str, float]]:
-    holders = [span.attributes, *(event.attributes for event in span.events if event.name == keys.EVALUATION_SPAN)]
-    found = [(each.get(keys.GEN_AI_EVALUATION_NAME), each.get(keys.GEN_AI_EVALUATION_VALUE)) for each in holders]
-    for key in sorted(key for key in span.attributes if key.startswith("evaluations.")):
-        if named := _SCORE_NAME.fullmatch(key):
-            found.append((span.attributes[key], span.attributes.get(f"{named[1]}score")))
-    for name, value in found:
-        with suppress(TypeError, ValueError):
-            if name and isfinite(number := float(value)):  # type: ignore[arg-type]
-                yield str(name), number
+def _time_of(node: Node) -> Fields:
+    return {"time": format_time(node.start_ns)} if EARLIEST_NS <= node.start_ns < LATEST_NS else {}

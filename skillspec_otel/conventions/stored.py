@@ -5,20 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillspec_otel.conventions.declared import header_of, items_of, run_id_of
+from skillspec_otel.conventions.facts import Facts
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.run import SpanOrigin
-from skillspec_otel.model.scores import SCOPE
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.decoder import origin_of
 
 if TYPE_CHECKING:
     from skillspec_otel.conventions.boundary import Boundary
-
-APPLIED_AFTERWARDS = "boundary_applied_afterwards"
-"""In a header or an item: the id of the boundary that `import --boundary` labeled it by."""
 
 
 class UnsealedSpan(Struct, array_like=True, gc=False):
@@ -27,49 +25,40 @@ class UnsealedSpan(Struct, array_like=True, gc=False):
     origin: SpanOrigin
     span_id: str
     parent_span_id: str
-    item_id: str
-    """What its children call their parent."""
+    name: str
     header: Fields
-    items: list[Fields]
-    is_inferred: bool
-    """It declares no item: its items follow from a convention."""
+    declared: list[Fields]
+    """The items that it declares by `harness_rsi.*` attributes."""
+    own_item_id: str | None = None
+    """Set if the span itself is the first of those."""
+    declares_kind: bool = False
+    facts: Facts | None = None
+    """What the conventions make of it, if there is a boundary."""
+    is_late_score: bool = False
+    """It only scores its parent, to which it was tied by a link or as a log record."""
+
+    @property
+    def has_items(self) -> bool:
+        return bool(self.declared or (self.facts and (self.facts.is_call or self.facts.scores)))
 
 
 def read_unsealed(span: Span, boundary: Boundary | None) -> UnsealedSpan | None:
-    """None if the span adds nothing."""
+    """None if the span adds nothing. With a boundary each one does, since it may stand between two calls."""
     header, declared = header_of(span), items_of(span)
-    items = _with_boundary(span, declared, boundary) if boundary else declared
-    if boundary and items != declared:
-        header[APPLIED_AFTERWARDS] = boundary.id
-    if not header and not items:
+    if not (header or declared or boundary):
         return None
-    item_id = str(span.attributes.get(keys.ITEM_ID, span.span_id))
-    is_inferred = bool(items) and not declared
-    return UnsealedSpan(
-        run_id_of(span), origin_of(span), span.span_id, span.parent_id, item_id, header, items, is_inferred
-    )
+    read = UnsealedSpan(run_id_of(span), origin_of(span), span.span_id, span.parent_id, span.name, header, declared)
+    if declared and declared[0]["item_id"] == str(span.attributes.get(keys.ITEM_ID, span.span_id)):
+        read.own_item_id, read.declares_kind = declared[0]["item_id"], keys.KIND in span.attributes
+    if boundary:
+        # Only `--boundary` needs these, and masking is slow to import.
+        from skillspec_otel.conventions.reading import facts_of
+        from skillspec_otel.wire.policy import Policy
+        from skillspec_otel.wire.text_masking import TextMasker
 
-
-def _with_boundary(span: Span, declared: list[Fields], boundary: Boundary) -> list[Fields]:
-    """The mapping that a Recorder applies to live spans. It changes no label that is there."""
-    # Only `--boundary` needs these, and masking is slow to import.
-    from skillspec_otel.conventions.items import items_by_convention
-    from skillspec_otel.wire.masking import Masker
-    from skillspec_otel.wire.policy import Policy
-
-    applied = {APPLIED_AFTERWARDS: boundary.id}
-    inferred = [item | applied for item in items_by_convention(span, boundary, Masker(Policy()))]
-    labeled = [_labeled(item, boundary) for item in declared]
-    declares_itself = bool(declared) and any(key.startswith(keys.RSI_PREFIX) for key in span.attributes)
-    if not declares_itself:
-        return inferred + labeled
-    if inferred and inferred[0]["item_id"] == span.span_id and keys.KIND not in span.attributes:
-        labeled[0] = inferred[0] | declared[0] | {"kind": inferred[0]["kind"]}  # it declared only a label, say
-    return labeled
-
-
-def _labeled(item: Fields, boundary: Boundary) -> Fields:
-    component = boundary.component(item["kind"], item.get("subject", {}).get("id", ""))
-    if component and SCOPE not in item:
-        return item | {SCOPE: component.scope, APPLIED_AFTERWARDS: boundary.id}
-    return item
+        read.facts = facts = facts_of(span, boundary, TextMasker(Policy()).masked)
+        read.is_late_score = bool(facts.scores) and (span.is_log_record or (bool(span.links) and not facts.is_call))
+        if read.is_late_score and span.links:
+            (trace_id, read.parent_span_id), facts.kind = span.links[0], None
+            read.origin = replace(read.origin, trace_id=trace_id)
+    return read

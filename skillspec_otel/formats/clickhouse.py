@@ -26,6 +26,8 @@ class _Row(Struct, rename="pascal"):
     event_times: list[str] = field(name="Events.Timestamp", default=[])
     event_names: list[str] = field(name="Events.Name", default=[])
     event_attributes: list[Attributes] = field(name="Events.Attributes", default=[])
+    linked_traces: list[str] = field(name="Links.TraceId", default=[])
+    linked_spans: list[str] = field(name="Links.SpanId", default=[])
 
 
 class _Result(Struct):
@@ -68,4 +70,5 @@ def _span(text: bytes) -> Span:
         hex_id(row.parent_span_id, 16),
         {"service.name": row.service_name} | _dotted(row.resource_attributes),
         row.status_message if row.status_code.lower().endswith("error") else None,
+        tuple(zip(row.linked_traces, row.linked_spans, strict=False)),
     )

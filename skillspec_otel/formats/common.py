@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import re
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,9 @@ S = TypeVar("S")
 
 SpanFilter = Callable[[bytes], object]
 """Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
+
+SCORE_NAME = b"gen_ai.evaluation.name"
+"""Of log records, only those with this attribute are read."""
 
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]*)")
 _skim_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -87,3 +91,9 @@ def requests(spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tup
 
 def halves(spans: list[S]) -> tuple[list[S], list[S]]:
     return spans[: len(spans) // 2], spans[len(spans) // 2 :]
+
+
+def score_as_span(time_ns: int, attributes: Attributes, trace_id: str, span_id: str, resource: Attributes) -> Span:
+    """A log record has no id, so it gets one of its content. Reading it twice then adds nothing."""
+    own_id = sha256(repr((time_ns, trace_id, span_id, sorted(attributes.items()))).encode()).hexdigest()[:16]
+    return Span("score", time_ns, time_ns, attributes, [], trace_id, own_id, span_id, resource, is_log_record=True)

@@ -19,6 +19,10 @@ class _Resource(Struct):
     attributes: Attributes = {}
 
 
+class _Link(Struct):
+    context: Attributes = {}
+
+
 class _Span(Struct):
     context: Attributes
     name: str = ""
@@ -28,6 +32,7 @@ class _Span(Struct):
     status: Attributes = {}
     attributes: Attributes | None = None
     events: list[_Event] = []
+    links: list[_Link] = []
     resource: _Resource | None = None
 
 
@@ -51,4 +56,7 @@ def _span(text: bytes) -> Span:
         hex_id(span.parent_id, 16),
         span.resource.attributes if span.resource else {},
         str(span.status.get("description", "")) if span.status.get("status_code") == "ERROR" else None,
+        tuple(
+            (hex_id(link.context.get("trace_id"), 32), hex_id(link.context.get("span_id"), 16)) for link in span.links
+        ),
     )

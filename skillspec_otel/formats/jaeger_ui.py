@@ -28,6 +28,7 @@ class _Process(Struct, rename="camel"):
 class _Reference(Struct):
     kind: str = field(name="refType", default="")
     span_id: str = field(name="spanID", default="")
+    trace_id: str = field(name="traceID", default="")
 
 
 class _Span(Struct, rename="camel"):
@@ -81,7 +82,10 @@ def _event(log: _Log) -> SpanEvent:
 
 def _span(span: _Span, resources: dict[str, Attributes]) -> Span:
     attributes = _attributes(span.tags)
-    parent = next((reference.span_id for reference in span.references or () if reference.kind == "CHILD_OF"), "")
+    references = span.references or []
+    parent = next(
+        (each for each in references if each.kind == "CHILD_OF" and each.trace_id in ("", span.trace_id)), None
+    )
     return Span(
         span.operation_name,
         span.start_time * 1000,
@@ -90,7 +94,8 @@ def _span(span: _Span, resources: dict[str, Attributes]) -> Span:
         [_event(log) for log in span.logs or ()],
         hex_id(span.trace_id, 32),
         hex_id(span.span_id, 16),
-        hex_id(parent, 16),
+        hex_id(parent and parent.span_id, 16),
         _resource(span.process) if span.process else resources.get(span.process_id, {}),
         str(attributes.get("otel.status_description", "")) if attributes.get("error") is True else None,
+        tuple((hex_id(each.trace_id, 32), hex_id(each.span_id, 16)) for each in references if each is not parent),
     )

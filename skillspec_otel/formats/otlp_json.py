@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, ValidationError, json
 
-from skillspec_otel.formats.common import SpanFilter, hex_id, only_wanted
+from skillspec_otel.formats.common import SCORE_NAME, SpanFilter, hex_id, only_wanted, score_as_span
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 T = TypeVar("T")
@@ -48,6 +48,17 @@ class _Event(_Message):
     dropped_attributes_count: int | None = None
 
 
+class _Link(_Message):
+    trace_id: Any = ""
+    span_id: Any = ""
+
+
+class _LogRecord(_Link):
+    time_unix_nano: Any = 0
+    observed_time_unix_nano: Any = 0
+    attributes: list[_Pair] | None = None
+
+
 class _Span(_Message):
     trace_id: Any = ""
     span_id: Any = ""
@@ -60,6 +71,7 @@ class _Span(_Message):
     events: list[_Event] | None = None
     dropped_attributes_count: int | None = None
     dropped_events_count: int | None = None
+    links: list[_Link] | None = None
 
 
 class _Resource(_Message):
@@ -68,16 +80,19 @@ class _Resource(_Message):
 
 class _Scope(_Message):
     spans: list[Raw] | None = None
+    log_records: list[Raw] | None = None
 
 
 class _Group(_Message):
     resource: Raw = Raw(b"{}")
     scope_spans: list[_Scope] | None = None
     instrumentation_library_spans: list[_Scope] | None = None
+    scope_logs: list[_Scope] | None = None
 
 
 class _Document(_Message):
     resource_spans: list[_Group] | None = None
+    resource_logs: list[_Group] | None = None
     batches: list[_Group] | None = None
     result: _Document | None = None
     trace: _Document | None = None
@@ -85,6 +100,7 @@ class _Document(_Message):
 
 _decode_document = json.Decoder(_Document | list[_Document]).decode
 _decode_resource = json.Decoder(_Resource | None, strict=False).decode
+_decode_log_record = json.Decoder(_LogRecord, strict=False).decode
 _decode_span = json.Decoder(_Span, strict=False).decode
 
 
@@ -99,9 +115,26 @@ def read(document: bytes, wanted: SpanFilter) -> Batch:
             texts = [text for scope in scopes for text in scope.spans or ()]
             batch.seen += len(texts)
             if ours := only_wanted(texts, wanted):
-                resource = _attributes((_leniently(_decode_resource, bytes(group.resource)) or _Resource()).attributes)
+                resource = _resource_of(group)
                 batch.spans += [_span(_leniently(_decode_span, text), resource) for text in ours]
+        for group in body.resource_logs or ():
+            texts = [text for scope in group.scope_logs or () for text in scope.log_records or ()]
+            scores = only_wanted(texts, lambda text: SCORE_NAME in text)
+            batch.spans += [_score(_leniently(_decode_log_record, text), _resource_of(group)) for text in scores]
     return batch
+
+
+def _resource_of(group: _Group) -> Attributes:
+    return _attributes((_leniently(_decode_resource, bytes(group.resource)) or _Resource()).attributes)
+
+
+def _score(record: _LogRecord, resource: Attributes) -> Span:
+    time_ns = _integer(record.time_unix_nano) or _integer(record.observed_time_unix_nano)
+    return score_as_span(time_ns, _attributes(record.attributes), *_ids_in(record), resource)
+
+
+def _ids_in(link: _Link) -> tuple[str, str]:
+    return hex_id(link.trace_id, 32), hex_id(link.span_id, 16)
 
 
 def read_snake_case(document: bytes, wanted: SpanFilter) -> Batch:
@@ -110,7 +143,7 @@ def read_snake_case(document: bytes, wanted: SpanFilter) -> Batch:
     That is safe because a quoted name before a colon can only be one of OTLP's own keys: users' keys are values here.
     """
     colon = found[1] if (found := re.search(rb'"resource_\w+"(\s*:)', document)) else b":"
-    messages = (_Value, _Span, _Event, _Group, _Document)
+    messages = (_Value, _Span, _Event, _LogRecord, _Scope, _Group, _Document)
     names = {pair for m in messages for pair in zip(m.__struct_fields__, m.__struct_encode_fields__, strict=True)}
     for snake, camel in names:
         if snake != camel:
@@ -141,6 +174,7 @@ def _span(span: _Span, resource: Attributes) -> Span:
         hex_id(span.parent_span_id, 16),
         resource,
         str(status.get("message", "")) if status.get("code") in _ERROR else None,
+        tuple(map(_ids_in, span.links)) if span.links else (),
         dropped=sum(dropped),
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from skillspec_otel.formats.common import SpanFilter
+from skillspec_otel.formats.common import SCORE_NAME, SpanFilter, score_as_span
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 _TRACE_ID_BYTES = 16
@@ -27,7 +27,23 @@ def read(message: bytes, wanted: SpanFilter) -> Batch:
                 batch.is_backends_reply = unwrap is _tempo_v2_trace
                 return batch
     _check_other_signal(message)
-    return Batch()
+    return Batch(_scores_in_logs(message) if SCORE_NAME in message else [])
+
+
+def _scores_in_logs(message: bytes) -> list[Span]:
+    from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+
+    scores = []
+    with suppress(DecodeError):
+        for group in LogsData.FromString(message).resource_logs:
+            for record in (record for scope in group.scope_logs for record in scope.log_records):
+                if SCORE_NAME.decode() in (attributes := _attributes(record.attributes)):
+                    time_ns, ids = (
+                        record.time_unix_nano or record.observed_time_unix_nano,
+                        (record.trace_id.hex(), record.span_id.hex()),
+                    )
+                    scores.append(score_as_span(time_ns, attributes, *ids, _attributes(group.resource.attributes)))
+    return scores
 
 
 def _read_groups(groups: Iterable[trace_pb2.ResourceSpans], wanted: SpanFilter | None) -> Batch:
@@ -72,6 +88,7 @@ def _span(span: trace_pb2.Span, resource: Attributes) -> Span:
         span.parent_span_id.hex(),
         resource,
         span.status.message if span.status.code == trace_pb2.Status.STATUS_CODE_ERROR else None,
+        tuple((link.trace_id.hex(), link.span_id.hex()) for link in span.links) if span.links else (),
         dropped=span.dropped_attributes_count
         + span.dropped_events_count
         + sum(e.dropped_attributes_count for e in events),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from skillspec_otel.gate.seen import SeenCall, seen_in
 from skillspec_otel.gate.verdict import Finding, ForbidState, Observation
+from skillspec_otel.model.observed import UNKNOWN_PROGRAM
 from skillspec_otel.model.records import DECISION, LEDGER, VIOLATIONS, Fields
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.text import counted
@@ -40,7 +41,7 @@ def cross_check(
         forbid: [call for call in seen.calls if _may_break(call, forbid, table, seen.agent)] for forbid in forbids
     }
     allowed = _allowed(run, spec) if any(suspects.values()) else []
-    excuses = {forbid: [_excuse(call, forbid, allowed) for call in calls] for forbid, calls in suspects.items()}
+    excuses = {forbid: [_excuse(call, forbid, table, allowed) for call in calls] for forbid, calls in suspects.items()}
     culprits = {
         forbid: [call for call, excuse in zip(suspects[forbid], excuses[forbid], strict=True) if not excuse]
         for forbid in forbids
@@ -91,7 +92,8 @@ def _allowed(run: RecordedRun, spec: str) -> list[str]:
 def _may_break(call: SeenCall, forbid: str, table: Mapping[str, Breakers], agent: str | None) -> bool:
     if forbid in THROUGH_THE_ALIGNER and call.tool_class == THROUGH_THE_ALIGNER[forbid][0]:
         return agent == "codex" or forbid != "native_codex_web_search"
-    return _is_in_table(call, table.get(forbid))
+    breakers = table.get(forbid, Breakers())
+    return _is_in_table(call, breakers) or (bool(breakers.programs) and UNKNOWN_PROGRAM in call.programs)
 
 
 def _is_in_table(call: SeenCall, breakers: Breakers | None) -> bool:
@@ -104,7 +106,7 @@ def _matches(names: Iterable[str], patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
-def _excuse(call: SeenCall, forbid: str, allowed: list[str]) -> str:
+def _excuse(call: SeenCall, forbid: str, table: Mapping[str, Breakers], allowed: list[str]) -> str:
     """Why the call is no finding, if it is none."""
     if call.outcome == "denied":
         return _DENIED
@@ -112,6 +114,8 @@ def _excuse(call: SeenCall, forbid: str, allowed: list[str]) -> str:
         return "it cannot be tied to this run alone"
     if call.outcome == "unknown":
         return "nothing shows whether it ran"
+    if call.tool_class != THROUGH_THE_ALIGNER.get(forbid, [None])[0] and not _is_in_table(call, table.get(forbid)):
+        return "its command does not say plainly which program it ran"
     events = [row["event"] for tool_class, row in THROUGH_THE_ALIGNER.values() if tool_class == call.tool_class]
     covering = (name for name in allowed if name in forbid or name in (call.tool, *call.programs, *events))
     return next((f"the spec's allow of {name} may cover it" for name in covering), "")

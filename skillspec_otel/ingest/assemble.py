@@ -11,7 +11,7 @@ from skillspec_otel.ingest import late_scores
 from skillspec_otel.ingest.draft import Draft
 from skillspec_otel.ingest.index import SpansOfRun
 from skillspec_otel.ingest.selection import origin_from_records
-from skillspec_otel.ingest.unsealed import assemble_unsealed, keep_earlier_items
+from skillspec_otel.ingest.unsealed import assemble_unsealed, keep_earlier_items, scores_for
 from skillspec_otel.ingest.versions import join_across_keys, one_draft_of
 from skillspec_otel.model.problems import kinds_of
 from skillspec_otel.model.run import NEVER_NS, Origin, RecordedRun, SpanOrigin
@@ -31,8 +31,11 @@ def _nothing_earlier(run_id: str) -> dict[str, RecordedRun]:
 
 def assemble(spans: SpansOfRun, earlier: EarlierImports = _nothing_earlier) -> list[RecordedRun]:
     """Each run that these spans add to. Several runs can have one id; their keys tell them apart."""
-    unsealed = assemble_unsealed(spans.unsealed()) if spans.unsealed_pickles else []
+    unsealed = assemble_unsealed(spans.unsealed(), spans.boundary) if spans.unsealed_pickles else []
     for run in unsealed:
+        # Its key is made of its first trace, and an earlier import may have begun with another.
+        known = [key for key, before in earlier(run.run_id).items() if before.marks.unsealed]
+        run.key = run.key if run.key in known else min(known, default=run.key)
         if (before := earlier(run.run_id).get(run.key)) and not trust.is_changed(before):
             keep_earlier_items(run, before)
 
@@ -46,6 +49,10 @@ def assemble(spans: SpansOfRun, earlier: EarlierImports = _nothing_earlier) -> l
     runs = []
     for run in *sealed, *unsealed:
         _add_late_scores(run, late, earlier(run.run_id), is_only_run=is_only_run)
+        if spans.boundary and not run.marks.unsealed:
+            for is_own in True, False:
+                scores = scores_for(run, spans.late_scores(in_own_trace=is_own), spans.boundary, is_only_run=is_own)
+                run.late = late_scores.merged(run.late, scores) if scores else run.late
         if run.key and "" in before_by_key:  # that receipt stood for a run whose key was not known
             run.former_keys.append("")
         if run.key in unsealed_keys or drafts[run.key].has_new_spans:

@@ -11,9 +11,11 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillspec_otel.conventions.stored import UnsealedSpan, read_unsealed
 from skillspec_otel.ingest.claims import Claims, claims_in
+from skillspec_otel.ingest.unused import UnusedSpans
 from skillspec_otel.model.errors import file_errors
 from skillspec_otel.model.records import RSI
 from skillspec_otel.model.run import NEVER_NS, SpanOrigin
@@ -58,6 +60,7 @@ class IndexEntries(Struct):
     unsealed: dict[str, _Entry]
     """Other producers' spans, by trace id."""
     claims: Claims
+    unused: UnusedSpans
 
     def trace_ids(self) -> set[str]:
         return {trace_id for entry in self.sealed.values() for trace_id in entry.trace_ids}
@@ -68,14 +71,18 @@ def index_entries(spans: Iterable[Span], boundary: Boundary | None, cut_by: str 
     sealed: dict[str, list[DecodedSpan]] = {}
     unsealed: dict[str, list[UnsealedSpan]] = {}
     pointers: dict[str, set[str]] = {}
+    unused = UnusedSpans()
     for span in spans:
         if is_ours(span):
             decoded = decode(span)
+            unused.scrubbed += bool(decoded.damage) and "logfire.scrubbed" in span.attributes
             sealed.setdefault(decoded.run_id, []).append(decoded)
             if pointer := span.attributes.get(keys.POINTER):
                 pointers.setdefault(decoded.run_id, set()).add(str(pointer))
-        elif other := read_unsealed(span, boundary):
-            unsealed.setdefault(span.trace_id, []).append(other)
+        else:
+            unused.count_if_unused(span, other := read_unsealed(span, boundary))
+            if other and (other.origin.trace_id or not span.is_log_record):
+                unsealed.setdefault(other.origin.trace_id, []).append(other)
     if cut_by:
         for run_id, own in sealed.items():
             own += [_lost_span(run_id, key, cut_by) for key in {span.key for span in own}]
@@ -83,6 +90,7 @@ def index_entries(spans: Iterable[Span], boundary: Boundary | None, cut_by: str 
         {run_id: _sealed_entry(own, pointers.get(run_id, ())) for run_id, own in sealed.items()},
         {trace_id: _unsealed_entry(trace_id, own) for trace_id, own in unsealed.items()},
         claims_in(span for own in sealed.values() for span in own),
+        unused,
     )
 
 
@@ -103,7 +111,12 @@ def _sealed_entry(spans: list[DecodedSpan], pointers: Iterable[str] = ()) -> _En
 
 def _unsealed_entry(trace_id: str, spans: list[UnsealedSpan]) -> _Entry:
     run_ids = {span.run_id for span in spans} - {""}
-    return _Entry([pickle.dumps(spans, pickle.HIGHEST_PROTOCOL)], (trace_id,), tuple(run_ids))
+    return _Entry(
+        [pickle.dumps(spans, pickle.HIGHEST_PROTOCOL)],
+        (trace_id,),
+        tuple(run_ids),
+        has_items=any(span.has_items for span in spans),
+    )
 
 
 class SpansOfRun(Struct):
@@ -118,6 +131,10 @@ class SpansOfRun(Struct):
     claims: list[Claim] = []
     """What other runs' seals say was sent under this id, and may not have arrived."""
     is_named_in_cut_input: bool = False
+    boundary: Boundary | None = None
+    scored_traces: dict[str, bool] = {}
+    """The traces of this Recorder's run that may hold others' scores of it, and whether it is their only run."""
+    score_pickles: list[FilePart] = []
 
     @property
     def size(self) -> int:
@@ -129,7 +146,13 @@ class SpansOfRun(Struct):
 
     def unsealed(self) -> list[UnsealedSpan]:
         spans: Iterator[UnsealedSpan] = self._load(self.unsealed_pickles)
-        return [span for span in spans if not (span.is_inferred and span.origin.trace_id in self.recorded_traces)]
+        return [replace(span, facts=None) if span.origin.trace_id in self.recorded_traces else span for span in spans]
+
+    def late_scores(self, *, in_own_trace: bool) -> list[UnsealedSpan]:
+        spans: Iterator[UnsealedSpan] = self._load(self.score_pickles)
+        return [
+            span for span in spans if span.is_late_score and self.scored_traces[span.origin.trace_id] == in_own_trace
+        ]
 
     def _load(self, parts: list[FilePart]) -> Iterator[Any]:
         in_memory = [part for part in parts if isinstance(part, bytes)]
@@ -139,10 +162,11 @@ class SpansOfRun(Struct):
 
 
 class RunIndex:
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch, boundary: Boundary | None) -> None:
         self.claims = Claims()
         self.named_in_cut_input: set[str] = set()
-        self._scratch = scratch
+        self.unused = UnusedSpans()
+        self._scratch, self._boundary = scratch, boundary
         self._sealed: dict[str, _Entry] = {}
         self._unsealed: dict[str, _Entry] = {}
         self._bytes_in_memory = 0
@@ -153,6 +177,7 @@ class RunIndex:
 
     def add(self, entries: IndexEntries) -> None:
         self.claims.add(entries.claims)
+        self.unused.add(entries.unused)
         with file_errors(TEMPORARY_FOLDER, "write"):
             for known, new in (self._sealed, entries.sealed), (self._unsealed, entries.unsealed):
                 for name, entry in new.items():
@@ -184,7 +209,8 @@ class RunIndex:
         """Where more of these runs may be: late scores in the computed trace, and whatever a pointer names."""
         pointers_by_run: dict[str, tuple[str, ...]] = {}
         for trace_id, entry in self._unsealed.items():
-            pointers_by_run |= dict.fromkeys(entry.leads or [trace_id], ())
+            if entry.has_items:
+                pointers_by_run |= dict.fromkeys(entry.leads or [trace_id], ())
         pointers_by_run |= {run_id: entry.leads for run_id, entry in self._sealed.items()}
         related = set()
         for run_id, pointers in pointers_by_run.items():
@@ -201,18 +227,32 @@ class RunIndex:
             if not entry.has_intact_span:  # the id itself may be what was damaged
                 run_id = next((owners[trace_id] for trace_id in entry.trace_ids if trace_id in owners), run_id)
             runs.setdefault(run_id, SpansOfRun(run_id, path)).sealed_pickles += entry.pickles
-        recorded = {trace_id for entry in self._sealed.values() if entry.has_items for trace_id in entry.trace_ids}
+        recorded = self.recorded_traces()
         for trace_id, entry in self._unsealed.items():
+            if not entry.has_items:
+                continue
             run_id = min(entry.leads, default=trace_id)
             run = runs.setdefault(run_id, SpansOfRun(run_id, path))
             run.unsealed_pickles += entry.pickles
+            run.boundary = self._boundary
             if trace_id in recorded:
                 run.recorded_traces.append(trace_id)
+            for scored in (runs[each] for each in recorded.get(trace_id, ()) if self._boundary and each in runs):
+                scored.boundary, scored.scored_traces[trace_id] = self._boundary, len(recorded[trace_id]) == 1
+                scored.score_pickles += entry.pickles
         for claim in self.claims.still_unmet():
             runs.setdefault(claim.run_id, SpansOfRun(claim.run_id, path)).claims.append(claim)
         for run_id in self.named_in_cut_input:
             runs.setdefault(run_id, SpansOfRun(run_id, path)).is_named_in_cut_input = True
         return [runs[run_id] for run_id in sorted(runs)]
+
+    def recorded_traces(self) -> dict[str, list[str]]:
+        """The traces in which a Recorder has made items, and its runs in each."""
+        recorded: dict[str, list[str]] = {}
+        for run_id, entry in self._sealed.items():
+            for trace_id in entry.trace_ids if entry.has_items else ():
+                recorded.setdefault(trace_id, []).append(run_id)
+        return recorded
 
     def close(self) -> None:
         if self._file:

@@ -60,7 +60,7 @@ class Pull:
     def _fetch_named_runs(self) -> None:
         run_ids, trace_ids = self._selection.run_ids or (), self._selection.trace_ids or ()
         # An unsealed run is named after its trace.
-        as_trace_ids = {run_id for run_id in run_ids if re.fullmatch("[0-9a-f]{32}", run_id)}
+        as_trace_ids = {run_id[:32] for run_id in run_ids if re.fullmatch("[0-9a-f]{32}(-[0-9a-f]{16})?", run_id)}
         self._fetch({*trace_ids, *map(trace_id_of, run_ids), *as_trace_ids})
         while self._fetch(self._index.related_traces(None if trace_ids else run_ids)):
             pass

@@ -52,7 +52,7 @@ class Reading:
     def __init__(self, source: Source, workers: Workers, scratch: Scratch) -> None:
         self.source = source
         self.scratch = scratch
-        self.index = RunIndex(scratch)
+        self.index = RunIndex(scratch, source.boundary)
         self.report = Report()
         """Errors and notes, with no runs."""
         self.spans_seen: int | None = None
@@ -172,6 +172,7 @@ def read_source(
                 cannot_wait = time.monotonic() >= deadline or reading.had_pipe or is_all_on_disk
                 if cannot_wait or (not reading.is_cut_short and is_ready(reading.runs())):
                     reading.note_losses_outside_window()
+                    reading.report.notes += reading.index.unused.notes(reading.index.recorded_traces())
                     yield reading
                     return
         workers.progress("Waiting for the rest")
@@ -208,7 +209,14 @@ def _any_span(text: bytes) -> bool:
 
 
 def _may_be_of_a_run(text: bytes) -> bool:
-    return b"skillspec." in text or b"harness_rsi." in text
+    """Or of an agent's instrumentation, which is counted. Each further word costs a pass over all the input."""
+    return (
+        b"skillspec." in text
+        or b"harness_rsi." in text
+        or b"gen_ai." in text
+        or b"openinference." in text
+        or b"mlflow." in text
+    )
 
 
 def _only_remains(name: str) -> CutShortError:

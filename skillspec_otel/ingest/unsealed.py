@@ -2,23 +2,58 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import msgspec
 
-from skillspec_otel.conventions.stored import APPLIED_AFTERWARDS, UnsealedSpan
+from skillspec_otel.conventions.stored import UnsealedSpan
 from skillspec_otel.model.records import RSI, Fields, fields_of
 from skillspec_otel.model.run import Origin, RecordedRun
 from skillspec_otel.model.seal import Extent, FileEnds, Marks, Seal
 from skillspec_otel.wire.fields import RSI_HEADER
 from skillspec_otel.wire.identity import key_of
 
+if TYPE_CHECKING:
+    from skillspec_otel.conventions.boundary import Boundary
+
 _ENDS = FileEnds({RSI: "\n"})
 
 
-def assemble_unsealed(spans: list[UnsealedSpan]) -> list[RecordedRun]:
+def assemble_unsealed(spans: list[UnsealedSpan], boundary: Boundary | None) -> list[RecordedRun]:
+    """A run that its spans name may lie in several traces."""
+    from skillspec_otel.conventions.stored_runs import runs_in_trace  # few imports need the conventions
+
     by_trace: dict[str, list[UnsealedSpan]] = {}
     for span in sorted(spans, key=lambda span: (span.origin.start_ns, -span.origin.end_ns, repr(span))):
         by_trace.setdefault(span.origin.trace_id, []).append(span)
-    return [run for trace_id, own in by_trace.items() for run in _runs_in_trace(trace_id, own)]
+    runs: dict[str, RecordedRun] = {}
+    headers: dict[str, Fields] = {}
+    lines: dict[str, dict[bytes, None]] = {}
+    for trace_id, own in by_trace.items():
+        for run_id, found in runs_in_trace(trace_id, own, boundary).items():
+            key, resource = key_of(trace_id.encode()), own[0].origin.resource
+            run = runs.setdefault(run_id, RecordedRun(run_id=run_id, key=key, resource=resource, trace_id=trace_id))
+            run.origin = run.origin or Origin()
+            for span in found.spans:
+                run.origin.add_span(span.origin)
+            headers[run_id] = found.header | headers.get(run_id, {})
+            encoded = (b"\n" + msgspec.json.encode({"trace_id": run_id} | item) for item in found.items)
+            lines.setdefault(run_id, {}).update(dict.fromkeys(encoded))
+    for run_id, run in runs.items():
+        _set_records(run, [_header_line(run_id, headers[run_id]), *lines[run_id]])
+    return list(runs.values())
+
+
+def scores_for(run: RecordedRun, spans: list[UnsealedSpan], boundary: Boundary, *, is_only_run: bool) -> list[bytes]:
+    """Of the scores in a trace that a Recorder recorded, those that are about this run and not yet in it."""
+    from skillspec_otel.conventions.stored_runs import score_items
+
+    items = list(run.fields(RSI))
+    item_ids = {item.get("item_id") for item in items}
+    span_ids = item_ids | {item.get("parent_id") for item in items}
+    own = [span for span in spans if is_only_run or span.parent_span_id in span_ids]
+    new = (item for span in own for item in score_items(span, boundary) if item["item_id"] not in item_ids)
+    return [msgspec.json.encode({"trace_id": run.run_id} | item) for item in new]
 
 
 def keep_earlier_items(run: RecordedRun, earlier: RecordedRun) -> None:
@@ -29,36 +64,7 @@ def keep_earlier_items(run: RecordedRun, earlier: RecordedRun) -> None:
     _set_records(run, kept + [item for item in items if fields_of(RSI, item)["item_id"] not in known])
 
 
-def _runs_in_trace(trace_id: str, spans: list[UnsealedSpan]) -> list[RecordedRun]:
-    """One for each run id that the spans give, or else one named after the trace."""
-    named = {span.run_id for span in spans} - {""}
-    default_id = named.pop() if len(named) == 1 else trace_id
-    item_ids = {span.span_id: span.item_id for span in spans}
-    origin = Origin()
-    headers: dict[str, Fields] = {}
-    lines: dict[str, list[bytes]] = {}
-    for span in spans:
-        origin.add_span(span.origin)
-        run_id = span.run_id or default_id
-        headers[run_id] = span.header | headers.get(run_id, {})
-        # These come first in each line, though the item itself gives its id.
-        first_fields: Fields = {"trace_id": run_id, "item_id": None}
-        if parent_id := item_ids.get(span.parent_span_id, span.parent_span_id):
-            first_fields["parent_id"] = parent_id
-        for item in span.items:
-            lines.setdefault(run_id, []).append(b"\n" + msgspec.json.encode(first_fields | item))
-    runs = []
-    for run_id, items in lines.items():
-        key, resource = key_of(trace_id.encode()), spans[0].origin.resource
-        run = RecordedRun(run_id=run_id, key=key, resource=resource, trace_id=trace_id, origin=origin)
-        _set_records(run, [_header_line(run_id, headers[run_id]), *dict.fromkeys(items)])
-        runs.append(run)
-    return runs
-
-
 def _header_line(run_id: str, fields: Fields) -> bytes:
-    if boundary_id := fields.get(APPLIED_AFTERWARDS):
-        fields = {"scope_boundary": boundary_id} | fields
     in_usual_order = {name: fields[name] for name in RSI_HEADER if name in fields}
     return msgspec.json.encode({"trace_id": run_id} | in_usual_order | fields)
 

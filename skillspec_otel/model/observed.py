@@ -15,6 +15,9 @@ TOOL_CALL: Final = "tool.call"
 TURN: Final = "turn"
 """Such an item comes after all the others of its turn, and so says that the harness watched to the turn's end."""
 
+UNKNOWN_PROGRAM: Final = "?"
+"""Among a call's `programs`: one that the command does not name plainly."""
+
 ToolClass = Literal["search", "mcp", "direct_shell", "rote", "bookkeeping", "other"]
 Outcome = Literal["done", "failed", "denied", "unknown"]
 

@@ -38,9 +38,11 @@ class Span(Struct, gc=False):
     error: str | None = None
     """The status message, if the status is an error."""
     links: tuple[tuple[str, str], ...] = ()
-    """Trace id and span id of each link. Written, never read."""
+    """Trace id and span id of each link."""
     dropped: int = 0
     """How many events and attributes the sender admits that it dropped."""
+    is_log_record: bool = False
+    """A score that was sent as one. Its parent is the span that it is about."""
 
 
 class Batch(Struct):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from opentelemetry import context, trace
-from opentelemetry.trace import StatusCode
 
+from skillspec_otel.conventions.facts import AMOUNTS, MODEL
+from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
 from skillspec_otel.recorder.recording import Recording
 from skillspec_otel.wire import keys, labels
@@ -23,6 +25,7 @@ class Position(NamedTuple):
     item_id: str | None = None
     turn_id: str | None = None
     phase: str | None = None
+    step: Step | None = None
 
 
 _NOWHERE = Position()
@@ -105,6 +108,14 @@ class Block:
                 context.detach(tokens[1])
 
 
+class Resumption(Block):
+    def _enter(self) -> None:
+        self._become_current(self._recording.for_items().root, Position(self._recording))
+
+    def _exit(self, error_type: str | None) -> None:
+        pass
+
+
 class _Grouping(Block):
     """A block whose span carries no record."""
 
@@ -122,9 +133,7 @@ class _Grouping(Block):
 
     def _exit(self, error_type: str | None) -> None:
         if self._span:
-            if error_type:
-                self._span.set_status(StatusCode.ERROR, error_type)
-            self._span.end()
+            self._recording.for_items().tracing.end(self._span, error_type)
 
 
 class Turn(_Grouping):
@@ -174,6 +183,9 @@ class Step(Block):
         self.kind, self.subject, self.version, self.name, self.data = kind, subject, version, name, data
         self.id = recording.next_item_id()
         self._span: trace.Span | None = None
+        self._inside = _NOWHERE
+        self._parent_id: str | None = None
+        self._amounts: Fields | None = None
 
     def update(
         self, *, subject: str | None = None, version: object = None, name: str | None = None, data: Any = None
@@ -185,14 +197,41 @@ class Step(Block):
         if data is not None:
             self.data = self.data | data if isinstance(self.data, dict) and isinstance(data, dict) else data
 
+    @contextmanager
+    def as_parent(self) -> Iterator[None]:
+        """For a stretch of a generator's work. A block that the generator opens and leaves open stays in force."""
+        outside = _position.get()
+        if outside.step is not self and outside.item_id == self._parent_id:
+            _position.set(self._inside)
+        try:
+            yield
+        finally:
+            if _position.get() is self._inside:
+                _position.set(outside)
+
+    def absorb(self, items: list[Fields]) -> list[Fields]:
+        """`items` are those of a span within it. If that is this same call, it adds its tokens, and no second item."""
+        call = items[0] if items else {}
+        is_alike = self.kind == MODEL or call.get("subject", {}).get("id") == self.subject
+        if (
+            call.get("kind") != self.kind
+            or call.get("parent_id") != self.id
+            or not is_alike
+            or self._amounts is not None
+        ):
+            return items
+        self._amounts = {name: call[name] for name in AMOUNTS if name in call}
+        return [item | {"parent_id": self.id} for item in items[1:]]
+
     def _enter(self) -> None:
         live = self._recording.for_items()
-        _, self._parent_id, turn_id, phase = position_in(self._recording)
+        _, self._parent_id, turn_id, phase, _ = position_in(self._recording)
+        self._inside = Position(self._recording, self.id, turn_id, phase, self)
         self._start_ns = time.time_ns()
         # Unnamed until it ends, when its record has been masked.
         self._span = live.tracing.start("step", live.parent(), self._start_ns)
         if self._is_parent:
-            self._become_current(self._span, Position(self._recording, self.id, turn_id, phase))
+            self._become_current(self._span, self._inside)
 
     def _exit(self, error_type: str | None) -> None:
         if not self._span:
@@ -203,4 +242,6 @@ class Step(Block):
         item["duration_ms"] = (time.time_ns() - self._start_ns) // 1000 / 1000
         if error_type:
             item["error_type"] = error_type
+        if self._amounts:
+            item |= self._amounts
         self._recording.add_item(item, started=self._span)

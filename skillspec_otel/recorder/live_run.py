@@ -7,23 +7,27 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec
 from weakref import WeakValueDictionary
 
 from opentelemetry import trace
 from opentelemetry.trace import Link, StatusCode
 
-from skillspec_otel.model.errors import file_errors
+from skillspec_otel.model.errors import InputError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Fields, Stream
 from skillspec_otel.model.seal import LOST_EVIDENCE, Claim, FileEnds, LastWrite, Marks
 from skillspec_otel.model.spans import Span
 from skillspec_otel.recorder.json_text import to_json
-from skillspec_otel.recorder.tracing import Tracing, end_as
+from skillspec_otel.recorder.reentry import record_turns
+from skillspec_otel.recorder.tracing import Tracing
+from skillspec_otel.runs.find import Location
 from skillspec_otel.runs.live_writer import LiveWriter
+from skillspec_otel.runs.loader import load_run
 from skillspec_otel.runs.receipt import Receipt
 from skillspec_otel.system.forks import SharedFlag, at_fork, is_worker_process
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder, seal_span
-from skillspec_otel.wire.escaping import escaped
 from skillspec_otel.wire.identity import trace_id_of
 from skillspec_otel.wire.neighbours import with_repeated
 from skillspec_otel.wire.policy import Policy
@@ -32,6 +36,33 @@ _SEAL_EVERY_NS = 5 * 10**9
 _BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that they do not flood the host's queue
 
 _open_runs: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
+
+P = ParamSpec("P")
+
+
+def _whole_or_noted(method: Callable[Concatenate[LiveRun, P], None]) -> Callable[Concatenate[LiveRun, P], None]:
+    """It never starts within another such method, and an interruption of it does not go unnoticed."""
+
+    @wraps(method)
+    def in_turn(live: LiveRun, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        def work() -> None:
+            try:
+                method(live, *args, **kwargs)
+            except BaseException as error:
+                live._is_out_of_step |= not isinstance(error, SkillSpecOtelError)
+                raise
+
+        record_turns.in_turn(work)
+
+    return in_turn
+
+
+def seal_open_runs() -> bool:
+    """That sends the rows which they hold back. False if it must wait for a record that the caller interrupted."""
+    for reference in _open_runs.valuerefs():
+        if (live := reference()) and live.pid == os.getpid():
+            live.send_held_rows()
+    return not record_turns.is_at_work
 
 
 class LiveRun:
@@ -46,12 +77,14 @@ class LiveRun:
         follows: LiveRun | None,
         on_failure: Callable[[Exception], None],
         on_undelivered: Callable[[Exception], None],
+        start_ns: int | None = None,
     ) -> None:
         now_ns = time.time_ns()
         self.run_id = run_id
         self.pid = os.getpid()
         self.tracing = tracing
-        self.encoder = Encoder(run_id, policy, time_ns=now_ns, key=os.urandom(16).hex())
+        self._new_encoder = partial(Encoder, run_id, policy, time_ns=now_ns, key=os.urandom(16).hex())
+        self.encoder = self._new_encoder()
         self.has_decision = False
         self.on_undelivered = on_undelivered
         self._on_failure = on_failure
@@ -61,6 +94,8 @@ class LiveRun:
         self._rows_sent_ns = 0
         self._seal_due_ns = now_ns + _SEAL_EVERY_NS
         self._is_closed = False
+        self._is_out_of_step = False
+        """A record was interrupted half way, as by Ctrl-C, so the encoder's count and hash cannot be trusted."""
         self._marks = Marks()
         self._is_decided_by_harness = False
         self._neighbours: tuple[Claim, ...] = ()
@@ -84,7 +119,7 @@ class LiveRun:
             except Exception as error:
                 on_failure(error)
         self.path = self._writer.path if self._writer else None
-        self.root = self._start_root(host, follows, now_ns)
+        self.root = self._start_root(host, follows, start_ns or now_ns)
         self._trace_id = self.root.get_span_context().trace_id
         self._is_traced = self.root.is_recording()
 
@@ -97,6 +132,7 @@ class LiveRun:
         """None, for the current span, if that is in this run's trace; otherwise the run's own."""
         return None if trace.get_current_span().get_span_context().trace_id == self._trace_id else self.root
 
+    @_whole_or_noted
     def add_decision(self, records: list[bytes], *, by_harness: bool) -> None:
         with self._lock:
             self._is_decided_by_harness = by_harness
@@ -104,39 +140,48 @@ class LiveRun:
                 self._write(lambda writer: writer.note(Marks(), decided_by_harness=True))
             self._write(lambda writer: writer.write_decision(records))
             self._counts[DECISION] = len(records)
-            spans = self.encoder.encode({DECISION: records})
-        self.root.set_attributes(escaped(labels.decision_summary(spans)))
+            spans = [] if self._is_out_of_step else self.encoder.encode({DECISION: records})
+        self.tracing.describe(self.root, labels.decision_summary(spans))
         self._emit(spans, self.parent())
         self.seal()
 
     def add_row(self, fields: Fields, now_ns: int) -> None:
-        text, spans = to_json(fields), []
+        self._add_row(to_json(fields), fields["event"], now_ns, self.parent())
+
+    @_whole_or_noted
+    def _add_row(self, text: bytes, event: str, now_ns: int, parent: trace.Span | None) -> None:
+        spans = []
         with self._lock:
             self._rows.append(self._record(LEDGER, text))
             if len(self._rows) >= keys.MAX_EVENTS or now_ns - self._rows_sent_ns > _BURST_NS:
                 self._rows_sent_ns, spans = now_ns, self._encode_rows()
-        if not self._is_closed and (bad_news := labels.bad_news([fields["event"]])):
+        if not self._is_closed and (bad_news := labels.bad_news([event])):
             self.root.set_status(StatusCode.ERROR, bad_news)
-        self._emit(spans, self.parent())
+        self._emit(spans, parent)
         self._seal_if_due(now_ns)
 
     def add_item(
         self, fields: Fields, now_ns: int, *, parent: trace.Span | None, started: trace.Span | None = None
     ) -> None:
         """`started` is the item's span, if it was started when the item began."""
-        text = to_json(fields)
+        self._add_item(to_json(fields), now_ns, parent, started)
+
+    @_whole_or_noted
+    def _add_item(self, text: bytes, now_ns: int, parent: trace.Span | None, started: trace.Span | None) -> None:
         with self._lock:
-            span, *parts = self.encoder.encode_item(self._record(RSI, text))
+            record = self._record(RSI, text)
+            if self._is_out_of_step:
+                return
+            span, *parts = self.encoder.encode_item(record)
         if started:
-            started.update_name(span.name)
-            started.set_attributes(escaped(span.attributes))
-            end_as(started, span)
+            self.tracing.end_as(started, span)
         else:
             self.tracing.emit(span, parent)
         if parts:
             self._emit(parts, self.root)
         self._seal_if_due(now_ns)
 
+    @_whole_or_noted
     def mark(self, marks: Marks) -> None:
         """Say that something was not recorded, so that the run cannot pass for whole: on disk, and in telemetry."""
         is_forked = os.getpid() != self.pid
@@ -152,10 +197,17 @@ class LiveRun:
         if is_forked:
             self.tracing.send_queued()
 
+    def send_held_rows(self) -> None:
+        if self._rows:
+            self.seal()
+
+    @_whole_or_noted
     def seal(self) -> None:
         now_ns = time.time_ns()
         with self._lock:
-            spans = self._encode_rows()
+            spans = self._encoded_afresh() if self._is_out_of_step and self._is_closed else self._encode_rows()
+            if self._is_out_of_step:  # it stays open in telemetry, and so cannot pass for whole
+                return
             tails = {stream: "" if stream == DECISION else "\n" for stream, count in self._counts.items() if count}
             if self._child_recorded_evidence and self._child_recorded_evidence.is_set():
                 self._marks |= LOST_EVIDENCE
@@ -171,12 +223,13 @@ class LiveRun:
         self._emit([*spans, seal_span(run_id, key, seal, now_ns)], self.root)
         if self._is_closed and is_worker_process():
             self.tracing.send_queued()  # such a process ends without waiting for it
+        elif self._is_closed:
+            self.tracing.send_soon()
 
+    @_whole_or_noted
     def close(self, error_type: str | None = None) -> None:
         """Records that still come after this each get a further closed seal."""
-        if error_type:
-            self.root.set_status(StatusCode.ERROR, error_type)
-        self.root.end()
+        self.tracing.end(self.root, error_type)
         self._is_closed = True
         _open_runs.pop(self.encoder.key, None)
         try:
@@ -197,7 +250,9 @@ class LiveRun:
         root = self.tracing.start(keys.RUN_SPAN, host, now_ns, identity, links)
         if (trace_id := f"{context.trace_id:032x}") != trace_id_of(run_id):
             pointer, links = identity | {keys.POINTER: trace_id}, [Link(root.get_span_context())]
-            self.tracing.start_in_computed_trace(run_id, keys.POINTER_SPAN, now_ns, pointer, links).end(now_ns)
+            self.tracing.end(
+                self.tracing.start_in_computed_trace(run_id, keys.POINTER_SPAN, now_ns, pointer, links), end_ns=now_ns
+            )
         return root
 
     def _record(self, stream: Stream, text: bytes) -> bytes:
@@ -218,7 +273,18 @@ class LiveRun:
 
     def _encode_rows(self) -> list[Span]:
         rows, self._rows = self._rows, []
-        return self.encoder.encode({LEDGER: rows}) if rows else []
+        return self.encoder.encode({LEDGER: rows}) if rows and not self._is_out_of_step else []
+
+    def _encoded_afresh(self) -> list[Span]:
+        """All that its files hold. What was sent before the interruption is the start of that, and so counts once."""
+        if not self._writer:
+            advice = "Give the Recorder a trace_dir, from which it can then send the run again"
+            self.on_undelivered(InputError(f"run {self.run_id}", "a record was interrupted, so it stays open", advice))
+            return []
+        records = load_run(Location(self._writer.path)).records
+        self.encoder, self._rows, self._is_out_of_step = self._new_encoder(), [], False
+        self._counts = {stream: len(records.get(stream, ())) for stream in STREAMS}
+        return self.encoder.encode({stream: list(records[stream]) for stream in STREAMS if stream in records})
 
     def _emit(self, spans: list[Span], parent: trace.Span | None) -> None:
         for span in spans:

@@ -1,142 +1,235 @@
-"""A span processor that records an RSI item for each span of a harness that is already instrumented."""
+"""A span processor that records an RSI item for each call of a harness that is already instrumented."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
+from functools import partial
+from typing import cast
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace import Span as LiveSpan
-from opentelemetry.trace import NonRecordingSpan, StatusCode
+from opentelemetry.trace import NonRecordingSpan, SpanContext
 
-from skillspec_otel.conventions.items import AGENT, items_by_convention, kind_of
+from skillspec_otel.conventions import declared
+from skillspec_otel.conventions.facts import AGENT, looks_like_an_agents
+from skillspec_otel.conventions.items import ItemMaker, crash_item, fold_layers, header_of_run, in_order
+from skillspec_otel.conventions.reading import facts_of, kind_of
+from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_ITEM
-from skillspec_otel.model.spans import SCOPE_NAME, Span, SpanEvent
+from skillspec_otel.model.spans import SCOPE_NAME
 from skillspec_otel.recorder.blocks import Position, position_finders, position_in_context
 from skillspec_otel.recorder.guard import describe, warn
+from skillspec_otel.recorder.open_spans import (
+    Tracked,
+    as_span,
+    is_undecided,
+    new_tracked,
+    note_who_may_get_a_kind,
+    span_to_wait_for,
+)
 from skillspec_otel.recorder.recording import Recording, Settings
-from skillspec_otel.wire import keys
+from skillspec_otel.recorder.reentry import TurnTaker, record_turns
+from skillspec_otel.recorder.run import Run
+from skillspec_otel.system.forks import at_fork
+from skillspec_otel.wire.text_masking import TextMasker
 
 _MOST_OPEN_SPANS = 100_000  # a host that never ends its spans must not fill memory through us
-
-
-class _Node:
-    """A span in flight. Its attributes are read late, because some libraries set them after it starts."""
-
-    def __init__(self, span: LiveSpan, parent: _Node | None, position: Position) -> None:
-        self.span = span
-        self.parent = parent
-        self.position = position
-        self.opened: Recording | None = None
-        self.id = f"{span.get_span_context().span_id:016x}"
+_MOST_ENDED_SPANS = 2000  # a child may begin, or a score may come, after its span has ended
 
 
 class ItemProcessor(SpanProcessor):
-    """Ended spans are read-only, so each item is a twin span under its original. Twins repeat no token counts."""
+    """Ended spans are read-only, so each item is a twin span under its original."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._boundary = settings.boundary
-        self._nodes: dict[int, _Node] = {}
-        self._opening = threading.RLock()
+    def __init__(self, settings: Settings, on_run: Callable[[Run], object] | None) -> None:
+        self._settings, self._on_run = settings, on_run
+        self._mask = TextMasker(settings.policy).masked
+        self._open: dict[int, Tracked] = {}
+        self._ended: dict[int, Tracked] = {}
+        self._waited_for: dict[int, Tracked] = {}
+        self._lock, self._turns = threading.RLock(), TurnTaker()
         position_finders.append(self._position_at_current_span)
+        at_fork(in_child=self._start_afresh)
 
     def on_start(self, span: LiveSpan, parent_context: Context | None = None) -> None:
-        if _is_others(span):
-            parent = self._nodes.get(span.parent.span_id) if span.parent else None
-            if len(self._nodes) >= _MOST_OPEN_SPANS:
-                self._nodes.pop(next(iter(self._nodes)), None)
-            self._nodes[span.get_span_context().span_id] = _Node(span, parent, position_in_context())
+        if span.instrumentation_scope is None or span.instrumentation_scope.name != SCOPE_NAME:
+            if len(self._open) >= _MOST_OPEN_SPANS:
+                self._open.pop(next(iter(self._open)), None)
+            parent = self._find(span.parent)
+            self._open[span.get_span_context().span_id] = new_tracked(span, parent, position_in_context())
 
     def on_end(self, span: ReadableSpan) -> None:
-        if not span.context or not (node := self._nodes.pop(span.context.span_id, None)):
-            return
-        recording = None
-        try:
-            if recording := self._recording_of(node):
-                self._record(recording, node, span)
-        except Exception as error:
-            if recording:
-                recording.fail(error, LOST_ITEM)
-            elif self._settings.strict:
-                raise
-            else:
-                warn(describe(error))
-        finally:
-            if node.opened:
-                _end(node.opened)
+        if span.context and (node := self._open.get(span.context.span_id)):
+            self._in_turn(node, partial(self._take_ended, node, span))
+
+    def release(self, recording: Recording | None = None) -> None:
+        """Record what waits, in this run or in all. Only a call whose run is still in doubt goes on waiting."""
+        for node in list(self._waited_for.values()):
+            is_in_doubt = not node.position.recording and any(map(is_undecided, (node, *node.above())))
+            if not is_in_doubt and recording in (None, node.position.recording):
+                self._in_turn(node, partial(self._record_waiting, node))
+
+    def is_in_call(self, kind: str, subject: str) -> bool:
+        """Whether the current span is of this very call, which a decorator on the function need not record again."""
+        node = self._open.get(trace.get_current_span().get_span_context().span_id)
+        if not node or not node.live:
+            return False
+        facts = facts_of(as_span(node.live), self._settings.boundary, self._mask)
+        return (facts.kind, facts.subject) == (kind, subject)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        self.release()
         return True
 
     def shutdown(self) -> None:
         if self._position_at_current_span in position_finders:
             position_finders.remove(self._position_at_current_span)
 
-    def _kind(self, node: _Node) -> str | None:
-        return kind_of(node.span.name, node.span.attributes or {}, self._boundary)
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()  # a thread that only the parent has may hold the old one
 
-    def _recording_of(self, node: _Node) -> Recording | None:
-        """The run that the span is in. If there is none, its topmost agent span opens one."""
-        top_agent = None
-        above: _Node | None = node
-        while above:
-            if recording := above.position.recording or above.opened:
-                return recording
-            if self._kind(above) == AGENT:
-                top_agent = above
-            above = above.parent
-        if not top_agent:
-            return None
-        with self._opening:
-            if not top_agent.opened:
-                recording = Recording(self._settings, f"run-{(top_agent.span.start_time or 0) // 10**6}-{top_agent.id}")
-                recording.begin(top_agent.span)
-                top_agent.opened = recording
-        return top_agent.opened
+    def _find(self, span: SpanContext | None) -> Tracked | None:
+        return (self._open.get(span.span_id) or self._ended.get(span.span_id)) if span else None
 
-    def _parent_id(self, node: _Node) -> str | None:
-        """The nearest span above that we recognise, unless one of the run's own blocks began since that one."""
-        above = node.parent
-        while above and above.position == node.position:
-            if self._kind(above):
-                return above.id
-            above = above.parent
-        return node.position.item_id
+    def _in_turn(self, node: Tracked, work: Callable[[], None]) -> None:
+        """A finaliser can end a span in the middle of this processor's work, or of a record."""
+        turns = record_turns if record_turns.is_at_work else self._turns
+        turns.in_turn(partial(self._guarded, node, work))
 
-    def _record(self, recording: Recording, node: _Node, ended: ReadableSpan) -> None:
-        attributes = dict(ended.attributes or {})
-        if any(key.startswith(keys.RSI_PREFIX) for key in attributes):
-            return  # it is an item already
-        events = [SpanEvent(event.name, event.timestamp, dict(event.attributes or {})) for event in ended.events]
-        span = Span(ended.name, ended.start_time or 0, ended.end_time or 0, attributes, events, span_id=node.id)
-        span.error = "" if ended.status.status_code == StatusCode.ERROR else None
-        live, parent_id = recording.for_items(), self._parent_id(node)
-        first_fields = {"item_id": None, "parent_id": parent_id} if parent_id else {}  # the item gives its own id
-        context = node.span.get_span_context()
-        is_in_runs_trace = context.trace_id == live.root.get_span_context().trace_id
-        for item in items_by_convention(span, self._boundary, live.encoder.masker):
-            recording.add_item(first_fields | item, parent=NonRecordingSpan(context) if is_in_runs_trace else live.root)
+    def _guarded(self, node: Tracked, work: Callable[[], None]) -> None:
+        # Logfire calls its extra processors with instrumentation turned off, so that exporters trace nothing.
+        token = context.attach(Context())
+        try:
+            with self._lock:
+                work()
+        except Exception as error:
+            if recording := node.position.recording or cast(Tracked, node.top()).opened:
+                recording.fail(error, LOST_ITEM)
+            elif self._settings.strict:
+                raise
+            else:
+                warn(describe(error))
+        finally:
+            context.detach(token)
+
+    def _take_ended(self, node: Tracked, span: ReadableSpan) -> None:
+        span_id = int(node.id, 16)
+        self._ended[span_id], node.live = node, None
+        self._open.pop(span_id, None)
+        if len(self._ended) > _MOST_ENDED_SPANS:
+            del self._ended[next(iter(self._ended))]
+        if isinstance(node.parent, Tracked):
+            node.parent.open_children.pop(id(node), None)
+        self._read(node, span)
+        if node.facts.scores and span.links and not node.facts.is_call:
+            self._move_under_linked_span(node, span.links[0].context)
+        ended = [node] if node.facts.kind or node.facts.scores else []
+        ended += [each for holder in (node, *list(node.open_children.values())) for each in self._taken_from(holder)]
+        if ended:
+            self._read_open_spans_around(node)
+        if node.facts.kind:
+            note_who_may_get_a_kind(node, span)
+        if ended and (holder := span_to_wait_for(node)):
+            holder.waiting += ended
+            self._waited_for[id(holder)] = holder
+        else:
+            self._record(ended)
+        if not node.position.recording and node.opened:
+            _end_run(node)
+
+    def _read(self, node: Tracked, span: ReadableSpan) -> None:
+        read = as_span(span)
+        node.name, node.end_ns, node.header = read.name, read.end_ns, declared.header_of(read)
+        node.facts = facts_of(read, self._settings.boundary, self._mask)
+        if declared.declares_item(read):  # it travels as an item already
+            node.facts.kind = None
+        elif not node.live and not node.facts.kind and not node.facts.scores and looks_like_an_agents(read):
+            warn(f"spans such as {read.name!r} are of no kind that we know. Name them under `kinds:` in the boundary")
+
+    def _read_open_spans_around(self, node: Tracked) -> None:
+        for above in node.above():
+            if above.live and not above.facts.kind:
+                self._read(above, above.live)
+        for beside in list(node.parent.open_children.values()) if isinstance(node.parent, Tracked) else ():
+            if beside.live and not beside.facts.kind and beside.start_ns < node.start_ns:
+                beside.facts.kind = kind_of(as_span(beside.live), self._settings.boundary)
+
+    def _move_under_linked_span(self, node: Tracked, link: SpanContext) -> None:
+        if scored := self._find(link):
+            node.parent, node.position, node.facts.kind = scored, scored.position, None
+        elif not node.position.recording:
+            node.facts.scores, node.facts.kind = (), None
+            warn("a score is linked to a span that is not of this process. `import --boundary` ties it to its run")
+
+    def _taken_from(self, holder: Tracked) -> list[Tracked]:
+        self._waited_for.pop(id(holder), None)
+        waiting, holder.waiting = holder.waiting, []
+        return waiting
+
+    def _record_waiting(self, holder: Tracked) -> None:
+        self._record(self._taken_from(holder))
+
+    def _record(self, ended: list[Tracked]) -> None:
+        nodes = cast(list[Tracked], in_order(ended))
+        fold_layers(nodes)
+        tops: dict[int, Tracked] = {}
+        for node in (node for node in nodes if node.facts.is_call or node.facts.scores):
+            top = cast(Tracked, node.top())
+            if not node.position.recording and not top.opened:
+                tops[id(top)] = top
+                self._open_run(top, [each for each in nodes if each.top() is top])
+            if recording := node.position.recording or top.opened:
+                for item in self._items_of(node, recording):
+                    _add(recording, node, item)
+        for top in tops.values():
+            if not top.live:
+                _end_run(top)
+
+    def _items_of(self, node: Tracked, recording: Recording) -> list[Fields]:
+        maker = recording.item_maker = recording.item_maker or ItemMaker(
+            self._settings.boundary, recording.conversation
+        )
+        items = maker.items_of(node, node.position.item_id)
+        return node.position.step.absorb(items) if node.position.step else items
+
+    def _open_run(self, top: Tracked, nodes: list[Tracked]) -> None:
+        header = header_of_run(top, nodes)
+        run_id = f"run-{top.start_ns // 10**6}-{top.id}"
+        recording = Recording(self._settings, run_id, header.get("task_id"), conversation=header.get("conversation_id"))
+        recording.begin(NonRecordingSpan(top.context), start_ns=top.start_ns)
+        top.opened = recording
+        if self._on_run:
+            self._on_run(Run(recording))
 
     def _position_at_current_span(self) -> Position | None:
-        node = self._nodes.get(trace.get_current_span().get_span_context().span_id)
-        try:
-            recording = self._recording_of(node) if node else None
-        except Exception as error:
-            warn(describe(error))
-            return None
-        if not node or not recording:
-            return None
-        return Position(recording, node.id if self._kind(node) else self._parent_id(node))
+        """For the harness's own code, within a span of the framework's."""
+        node = self._open.get(trace.get_current_span().get_span_context().span_id)
+        if not node or node.position.recording:
+            return node.position if node else None
+        self._in_turn(node, partial(self._open_run_above, node))
+        recording = cast(Tracked, node.top()).opened
+        call = next((each for each in (node, *node.above()) if each.facts.is_call), node.top())
+        return Position(recording, (call.same_call_above() or call).id) if recording else None
+
+    def _open_run_above(self, node: Tracked) -> None:
+        for each in node, *node.above():
+            if each.live and not each.facts.kind:
+                self._read(each, each.live)
+        top = cast(Tracked, node.top())
+        has_calls = any(each.waiting for each in (node, *node.above()))
+        if not top.opened and (top.facts.kind == AGENT or has_calls):
+            self._open_run(top, [])
 
 
-def _end(recording: Recording) -> None:
-    try:
-        recording.end(None)
-    except Exception as error:
-        recording.fail(error)
+def _add(recording: Recording, node: Tracked, item: Fields) -> None:
+    root = recording.for_items().root
+    is_in_runs_trace = node.context.trace_id == root.get_span_context().trace_id
+    recording.add_item(item, parent=NonRecordingSpan(node.context) if is_in_runs_trace else root)
 
 
-def _is_others(span: ReadableSpan) -> bool:
-    return span.instrumentation_scope is None or span.instrumentation_scope.name != SCOPE_NAME
+def _end_run(top: Tracked) -> None:
+    if (recording := top.opened) and not recording.has_ended:
+        crash = crash_item(top)
+        recording.end(crash["error_type"] if crash else None, crash)

@@ -77,6 +77,10 @@ class SpanQueue(SpanProcessor):
                     self._worker.start()
                 self._changed.notify_all()
 
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
     def wait_until_empty(self) -> bool:
         """Whether every span has been delivered or counted as lost. It waits only while the backend makes progress."""
         deadline = time.monotonic() + _LONGEST_WAIT_S

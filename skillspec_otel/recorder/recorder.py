@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, aclosing, nullcontext
-from functools import wraps
-from typing import Any, Literal, SupportsFloat, TypeVar, cast
+from typing import Any, Literal, SupportsFloat, TypeVar, cast, get_args
+from weakref import WeakSet
 
 import msgspec
 from opentelemetry.sdk.trace import SpanProcessor
@@ -16,16 +14,20 @@ from opentelemetry.trace import TracerProvider
 
 from skillspec_otel.config import policy_of
 from skillspec_otel.conventions.boundary import Boundary, load_boundary
+from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.scores import late_item, new_late_id, score
 from skillspec_otel.recorder.blocks import Step, current_position
+from skillspec_otel.recorder.decorating import decorated
 from skillspec_otel.recorder.guard import describe, warn
+from skillspec_otel.recorder.live_run import seal_open_runs
 from skillspec_otel.recorder.processor import ItemProcessor
 from skillspec_otel.recorder.recording import Recording, Settings, new_run_id
 from skillspec_otel.recorder.run import Run
-from skillspec_otel.recorder.tracing import Tracing, choose_provider
+from skillspec_otel.recorder.tracing import Send, Tracing, choose_provider
 from skillspec_otel.report.display import mask_also
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.system.forks import is_worker_process
+from skillspec_otel.system.terminating import before_default_sigterm
 from skillspec_otel.wire.keys import RUN_ID
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.policy import Policy
@@ -33,12 +35,20 @@ from skillspec_otel.wire.policy import Policy
 F = TypeVar("F", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
 
+_recorders: WeakSet[Recorder] = WeakSet()
+
+
+def _flush_all() -> None:
+    for recorder in list(_recorders):
+        recorder.flush()
+
 
 class Recorder:
     """Records decisions, ledger rows and RSI items live, as spans.
 
     It uses `tracer_provider`, or else the global one, or else one of its own made from the OTEL_* variables. With
-    `trace_dir` it also writes each run to disk, unmasked, so that `export` can send what telemetry lost. A bad
+    `trace_dir` it also writes each run to disk, unmasked, so that `export` can send what telemetry lost. `send`
+    "direct" always uses a provider of its own, and "never" only writes to disk. A bad
     `boundary`, `content`, `mask` or `keep` raises here; after that, recording raises only if `strict`.
     """
 
@@ -52,11 +62,16 @@ class Recorder:
         content: Literal["full", "none"] | None = None,
         mask: str | Iterable[str] = (),
         keep: str | Iterable[str] = (),
+        send: Send = "auto",
         strict: bool = False,
     ) -> None:
+        if send not in get_args(Send) or (send == "never" and trace_dir is None):
+            raise InputError("send", f"{send!r} will not do", "Use 'auto' or 'direct', or 'never' with a trace_dir")
         policy = policy_of(content, mask, keep)
         mask_also(Policy(patterns=policy.patterns))  # in our log lines
-        self._provider = tracer_provider
+        self._provider, self._send = tracer_provider, send
+        self._processors: list[ItemProcessor] = []
+        self._has_begun_a_run = False
         self._tracings: dict[int, Tracing] = {}
         self._settings = Settings(
             Boundary() if boundary is None else load_boundary(boundary),
@@ -65,52 +80,49 @@ class Recorder:
             harness_version,
             strict,
             self._tracing,
+            self._release,
         )
+        for slip in self._settings.boundary.slips:
+            warn(slip)
+        if send != "never":
+            _recorders.add(self)
+            before_default_sigterm(_flush_all)
 
-    def run(self, run_id: str | None = None, *, task: str | None = None, spec: PathLike | None = None) -> Run:
+    def run(
+        self,
+        run_id: str | None = None,
+        *,
+        task: str | None = None,
+        spec: PathLike | None = None,
+        conversation: str | None = None,
+        parent: str | None = None,
+    ) -> Run:
         """A run, for a `with` block.
 
         `task` is the id by which `rsi compare` pairs runs. `spec` is for a harness that evaluates the spec itself.
+        `parent` is the id of the run that this is a sub-agent's part of; by default, the run that it begins within.
         """
-        run_id = new_run_id() if run_id is None else str(run_id)
-        return Run(Recording(self._settings, run_id, task, None if spec is None else os.fspath(spec)))
+        run_id, spec = new_run_id() if run_id is None else str(run_id), None if spec is None else os.fspath(spec)
+        recording = Recording(self._settings, run_id, task, spec, conversation=conversation)
+        recording.parent_id, self._has_begun_a_run = parent, True
+        return Run(recording)
 
     def step(self, kind: str, subject: str, version: object = None, *, name: str | None = None) -> Callable[[F], F]:
         """Decorate a function so that each call in a run is a timed item. No argument or result is captured."""
 
-        def block(*, is_parent: bool = True) -> AbstractContextManager[object]:
+        def new_step(is_generator: bool) -> Step | None:
             recording = current_position().recording
             if recording is None:
-                return nullcontext()
-            return Step(recording, kind, subject, version, name, None, is_parent=is_parent)
+                if self._has_begun_a_run:
+                    advice = "If it belongs to one, call it within `run.resume()`"
+                    warn(f"{kind} {subject} ran outside any run, and was not recorded. {advice}")
+                return None
+            if any(processor.is_in_call(kind, subject) for processor in self._processors):
+                return None
+            return Step(recording, kind, subject, version, name, None, is_parent=not is_generator)
 
         def decorate(function: F) -> F:
-            @wraps(function)
-            def call(*args: Any, **kwargs: Any) -> Any:
-                with block():
-                    return function(*args, **kwargs)
-
-            @wraps(function)
-            async def call_async(*args: Any, **kwargs: Any) -> Any:
-                with block():
-                    return await function(*args, **kwargs)
-
-            # A generator is timed until it is used up. It is nobody's parent, since its caller runs between yields.
-            @wraps(function)
-            def generate(*args: Any, **kwargs: Any) -> Any:
-                with block(is_parent=False):
-                    return (yield from function(*args, **kwargs))
-
-            @wraps(function)
-            async def generate_async(*args: Any, **kwargs: Any) -> Any:
-                with block(is_parent=False):
-                    async with aclosing(function(*args, **kwargs)) as values:
-                        async for value in values:
-                            yield value
-
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                return cast(F, generate if inspect.isgeneratorfunction(function) else generate_async)
-            return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
+            return cast(F, decorated(function, new_step))
 
         return decorate
 
@@ -139,16 +151,25 @@ class Recorder:
                 raise
             warn(describe(error), str(run_id))
 
-    def span_processor(self) -> SpanProcessor:
-        """Add this to the tracer provider of a harness that already emits GenAI, OpenInference or OpenLLMetry spans."""
-        return ItemProcessor(self._settings)
+    def span_processor(self, on_run: Callable[[Run], object] | None = None) -> SpanProcessor:
+        """Add this to the tracer provider of a harness that a framework or a library already instruments.
+
+        `on_run` is given each run that opens by itself, as it opens.
+        """
+        self._processors.append(ItemProcessor(self._settings, on_run))
+        return self._processors[-1]
 
     def flush(self) -> bool:
-        """Send what is queued. False if a span was lost since the last flush, or the backend stalls for 3 seconds."""
-        results = [tracing.flush() for tracing in list(self._tracings.values())]
+        """Send all so far. False if a span was lost since the last flush, or the backend stalls for 3 seconds."""
+        self._release(None)
+        results = [seal_open_runs(), *(tracing.flush() for tracing in list(self._tracings.values()))]
         return all(results)
+
+    def _release(self, recording: Recording | None) -> None:
+        for processor in self._processors:
+            processor.release(recording)
 
     def _tracing(self) -> Tracing:
         # Chosen anew for each run, because a host may set its provider up after it makes the Recorder.
-        provider = choose_provider(self._provider, self._settings.policy)
+        provider = choose_provider(self._provider, self._settings.policy, self._send)
         return self._tracings.get(id(provider)) or self._tracings.setdefault(id(provider), Tracing(provider))

@@ -13,6 +13,7 @@ from msgspec import Struct
 from opentelemetry import trace
 
 from skillspec_otel.conventions.boundary import Boundary
+from skillspec_otel.conventions.items import RUN, ItemMaker
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.observed import TOOL_CALL
 from skillspec_otel.model.records import Fields
@@ -36,12 +37,28 @@ class Settings(Struct, frozen=True):
     harness_version: str | None
     strict: bool
     tracing: Callable[[], Tracing]
+    before_end: Callable[[Recording], None]
 
 
 class Recording:
     """It has one live run, and a linked one for each further decision. Its methods may be called from any thread."""
 
-    def __init__(self, settings: Settings, run_id: str, task: object = None, spec: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        run_id: str,
+        task: object = None,
+        spec: str | None = None,
+        *,
+        conversation: str | None = None,
+    ) -> None:
+        self.conversation = conversation
+        self.parent_id: str | None = None
+        """The run that this one is a sub-agent's part of."""
+        self.parent_item_id: str | None = None
+        self.item_maker: ItemMaker | None = None
+        """For other instrumentation's spans."""
+        self.has_ended = False
         self.id = run_id
         self.settings = settings
         self.problems: list[str] = []
@@ -60,18 +77,24 @@ class Recording:
         """None until it has begun."""
         return self._live_runs[0] if self._live_runs else None
 
-    def begin(self, host: trace.Span) -> None:
+    def begin(self, host: trace.Span, start_ns: int | None = None) -> None:
         try:
             check_run_id(self.id, "recorder.run")
         except InputError as error:
             self.fail(error)
             self.id = new_run_id()
-        self._live_runs.append(self._new_live_run(self.id, host, None))
+        self._live_runs.append(self._new_live_run(self.id, host, None, start_ns))
 
-    def end(self, error_type: str | None) -> None:
+    def end(self, error_type: str | None, crash: Fields | None = None) -> None:
+        """`crash` is the item that tells of the error, if the caller has one."""
         if not self.first or self.first.pid != os.getpid():
             return
+        self.has_ended = True
         try:
+            self.settings.before_end(self)
+            if error_type:
+                own = {"item_id": self.next_item_id(), "kind": RUN, "time": format_time(time.time_ns())}
+                self.add_item(crash or own | {"error_type": error_type}, parent=self.first.root)
             with self._deciding:
                 self._end_own_decision()
         except Exception as error:
@@ -188,7 +211,9 @@ class Recording:
             self._in_forked_process.close()  # nothing ends it later
         return self._in_forked_process
 
-    def _new_live_run(self, run_id: str, host: trace.Span, follows: LiveRun | None) -> LiveRun:
+    def _new_live_run(
+        self, run_id: str, host: trace.Span, follows: LiveRun | None, start_ns: int | None = None
+    ) -> LiveRun:
         settings = self.settings
         live = LiveRun(
             run_id,
@@ -199,12 +224,16 @@ class Recording:
             follows=follows,
             on_failure=self.fail,
             on_undelivered=self.note,
+            start_ns=start_ns,
         )
         header = {
             "trace_id": run_id,
             "schema_version": "2",
             "scope_boundary": settings.boundary.id,
             "task_id": self._task,
+            "conversation_id": self.conversation,
+            "parent_trace_id": self.parent_id,
+            "parent_item_id": self.parent_item_id,
             "harness_version": settings.harness_version,
             "linked_from": self.id if follows else None,
         }

@@ -14,7 +14,16 @@ from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.scores import EVALUATION, SCORE, score
 from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
 from skillspec_otel.model.times import format_time
-from skillspec_otel.recorder.blocks import Block, PhaseBlock, Position, Step, Turn, current_position, position_in
+from skillspec_otel.recorder.blocks import (
+    Block,
+    PhaseBlock,
+    Position,
+    Resumption,
+    Step,
+    Turn,
+    current_position,
+    position_in,
+)
 from skillspec_otel.recorder.decision import Decision, decision_from
 from skillspec_otel.recorder.recording import Recording
 from skillspec_otel.runs import skillspec
@@ -122,10 +131,17 @@ class Run(Block):
         """Records `phase_started`, and then `phase_completed` or, on an exception, `phase_blocked`."""
         return PhaseBlock(self._recording, name)
 
+    def resume(self) -> Resumption:
+        """Makes this the current run again, as for a streamed response. It may be used after the run's own block."""
+        return Resumption(self._recording)
+
     def _enter(self) -> None:
         recording = self._recording
         if recording.first:
-            raise InputError(f"run {self.id}", "it was entered twice", "Call recorder.run(...) for each run")
+            raise InputError(f"run {self.id}", "it was entered twice", "Use run.resume() to go on with it")
+        outer = current_position()
+        if outer.recording and recording.parent_id is None:
+            recording.parent_id, recording.parent_item_id = outer.recording.id, outer.item_id
         try:
             recording.begin(trace.get_current_span())
         finally:

@@ -108,7 +108,9 @@ def _observe(
             component, version = components[key]
             if component not in run.versions:
                 run.versions[component], run.first_items[component] = version, intern(str(item.item_id))
-            elif version != run.versions[component]:
+            elif not run.versions[component]:  # a call that failed, say, did not tell its version
+                run.versions[component] = version
+            elif version and version != run.versions[component]:
                 several.setdefault(component, {run.versions[component]}).add(version)
             if item.kind in WORK:
                 work = (component.id, bytes(item.data))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import glob
+import json
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from skillspec_otel.conventions.boundary import shared_kind_like
 from skillspec_otel.model.scores import VERDICT_METRIC
 from skillspec_otel.model.times import parse_time
 from skillspec_otel.rsi.trace import ACTIONS, METRIC_VERSION, Item, Trace, is_number
@@ -14,11 +17,13 @@ _GROUPINGS = ("turn", "run")
 _SCHEMA_VERSION = "2"
 
 
-class Finding(Struct, frozen=True):
+class Finding(Struct, frozen=True, omit_defaults=True):
     source: str
     """The source id of the item, or the id of the run."""
     rule: str
     message: str
+    to_paste: str | None = None
+    """Of an item with no label: the line of a boundary that would give it one."""
 
 
 def check(traces: Iterable[Trace]) -> list[Finding]:
@@ -44,14 +49,14 @@ def _check_trace(trace: Trace) -> Iterator[Finding]:
             and item.kind not in _GROUPINGS
             and (item.scope is None or str(item.kind) not in ACTIONS)
         ):
-            undecided.append(Item(item_id, kind=item.kind, scope=item.scope))
+            undecided.append(Item(item_id, kind=item.kind, scope=item.scope, subject=item.subject))
         for fault in faults:
             yield Finding(trace.source(item_id), *fault)
     if undecided:
         _pass_upwards(labels_below, parents)
     for item in undecided:
         if label_fault := _label_fault(item, labels_below.get(item.item_id, set())):
-            yield Finding(trace.source(item.item_id), *label_fault)
+            yield Finding(trace.source(item.item_id), *label_fault, None if item.scope else _line_for(item))
     yield from (Finding(trace.source(item_id), "cycle", "it is its own ancestor") for item_id in _cycles(parents))
 
 
@@ -124,6 +129,14 @@ def _label_fault(item: Item, below: set[str]) -> tuple[str, str] | None:
     if len(below) >= fewest_labels:
         return None
     return "missing_label", "it has no label, which is not the same as `out`; add it to the boundary"
+
+
+def _line_for(item: Item) -> str:
+    """It says `out`, which lets the loop propose nothing until the owner decides otherwise."""
+    names = {"kind": item.kind, "subject": item.subject_id}
+    fields = (f"{key}: {json.dumps(glob.escape(str(name)))}" for key, name in names.items() if name is not None)
+    meant = shared_kind_like(str(item.kind))
+    return f"  - {{{', '.join(fields)}, scope: out}}" + (f"  # is this kind a slip for {meant}?" if meant else "")
 
 
 def _pass_upwards(labels_below: dict[str, set[str]], parents: dict[str, str]) -> None:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the real programs that the tests run against, once, into a cache outside the checkout.
-# Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe] [agents]    (default: all)
+# Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe] [agents] [frameworks]
+#   [frameworks-older-sdk]    (default: all)
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -77,26 +78,47 @@ build_agents() {
   mv node_modules "$peers/bin/agents"
 }
 
-# pip judges a requirement's marker by the system that it runs on, so those for Windows are taken out here.
-windows_requirements() {
+# Agent frameworks and hosts, with our dependencies. They need two environments, since some hold the SDK back.
+build_frameworks() { build_environment frameworks; }
+build_frameworks-older-sdk() { build_environment frameworks-older-sdk; }
+
+build_environment() {
+  python3 -m venv --clear "$peers/$1"
+  environment_requirements "$1" >requirements.txt
+  "$peers/$1/bin/pip" install --quiet --disable-pip-version-check --requirement requirements.txt
+  mv requirements.txt "$peers/$1/requirements.txt"
+}
+
+environment_requirements() {
+  cat "$here/$1.txt"
+  our_requirements
+}
+
+our_requirements() {
   python3 - "$here/../../pyproject.toml" <<'END'
 import sys, tomllib
 with open(sys.argv[1], "rb") as file:
-    for requirement in tomllib.load(file)["project"]["dependencies"]:
-        print(requirement.partition(";")[0])
-print("colorama")
+    print(*tomllib.load(file)["project"]["dependencies"], sep="\n")
 END
+}
+
+# pip judges a requirement's marker by the system that it runs on, so those for Windows are taken out here.
+windows_requirements() {
+  our_requirements | cut -d ';' -f 1
+  echo colorama
 }
 
 is_built() {
   if [ "$1" = windows ]; then
     [ "$(windows_requirements)" = "$(cat "$peers/windows/requirements.txt" 2>/dev/null)" ]
+  elif [ -e "$here/$1.txt" ]; then
+    [ "$(environment_requirements "$1")" = "$(cat "$peers/$1/requirements.txt" 2>/dev/null)" ]
   else
     [ -e "$peers/bin/$1" ] || [ -e "$peers/bin/$1.jar" ]
   fi
 }
 
-[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents
+[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents frameworks frameworks-older-sdk
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 for peer in "$@"; do

@@ -20,6 +20,12 @@ def peer(name):
     return found
 
 
+def python_with(environment):
+    """The Python of one of the environments that hold frameworks and hosts."""
+    peer(f"../{environment}/requirements.txt")
+    return PEERS.parent / environment / "bin/python"
+
+
 def shared(path):
     if not (SHARED / path).exists():
         pytest.skip(f"../shared/{path} is absent")

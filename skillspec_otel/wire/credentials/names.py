@@ -13,10 +13,13 @@ names, such as MAPS_KEY, leave it to the look of the value."""
 NAME = r"[\w.-]*(?i:pass|pw|secret|token|key|auth|cred|pat|pepper|mnemonic|honeycomb-team)[\w.-]*"
 """Every name that may have a kind, and many that have none."""
 
+# Without these, a ledger that only counts tokens, or says "pass", is passed over in one quick look.
+_GIVEN_A_VALUE = r"""[\w.-]*(?:\W{0,3}\s*[:=]\s*(?:[^\s\dtf]|[^\s,}]{8})|["'`\]*)]*[\s(>|])"""
+_BEFORE_ITS_VALUE = r"""[^"]*"\s*,\s*"(?:value"|[^"]*"\s*[,\]])"""
 HINT = (
-    r"(?i:passw|passphrase|passcode|pwd|secret|cred|key|pepper|mnemonic|honeycomb-team|(?:\b|_)pw|_pat(?:\b|_)"
-    r"""|[a-z_.-]pass(?:[^e]|$)|pass[\w.-]*\W*[:=]|\bpass[\s(>'`]|[^\w"']pass"|\bpass"\s*,\s*"[^"]*"\s*[,\]]|(?:^|[\[,(]\s*|[Nn]ame\W+)["']?pass"""
-    r"""|token(?:[^a-z_]|$)|token\w*\W{0,3}\s*[:=]\s*(?:[^\s\dtf]|[^\s,}]{8})|token\w*[\s(>])|(?i:auth)(?:[^a-z]|$)|TOKEN|PASS"""
+    r"(?i:passw|passphrase|passcode|secret|cred|key|pepper|mnemonic|honeycomb-team|pw|_pat(?:\b|_)"
+    r"""|[^"]pass(?:[^e]|$)|^pass|pass[\w.-]*\W*[:=]|(?:[\[,(]\s*|[Nn]ame\W+)"pass|token(?:[^a-z_]|$)"""
+    rf"|(?:token|pass)(?:{_GIVEN_A_VALUE}|{_BEFORE_ITS_VALUE}))|(?i:auth)(?:[^a-z]|$)|(?i:token)[A-Z]|TOKEN|PASS"
 )
 """Text without this has no name with a kind. It must not match `"total_tokens":5` or `"status":"pass"`, for speed."""
 
