@@ -191,4 +191,4 @@ def test_a_seal_names_its_policy_and_says_whether_a_masked_task_is_replayable(tm
     seal = attributes(exported(make_run(tmp_path, task=task), **options)[-1])
     assert (seal.get("skillspec.seal.task") == "replayable") == is_replayable
     content, patterns = options.get("content", "full"), int("mask" in options)
-    assert seal["skillspec.seal.policy"].startswith(f"credentials-2 content-{content} patterns-{patterns}")
+    assert seal["skillspec.seal.policy"].startswith(f"rules-2 content-{content} patterns-{patterns}")

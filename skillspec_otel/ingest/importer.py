@@ -41,7 +41,12 @@ def import_source(source: Source, out: str, workers: Workers, *, write_partial: 
                         flush.keep_up()
                     workers.progress(f"Imported {counted(len(report.runs), 'run')}")
     found_ids = {run.run_id for run in report.runs}
-    report.errors += source.not_found(found_ids, reading.spans_seen or 0, has_errors=bool(report.errors))
+    report.errors += source.not_found(
+        found_ids,
+        reading.spans_seen or 0,
+        has_errors=bool(report.errors),
+        needs_boundary=bool(reading.index.unused.without_boundary),
+    )
     return report
 
 

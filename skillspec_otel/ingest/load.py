@@ -46,7 +46,12 @@ class RunLoader:
                 yield run
         report = reading.report
         report.errors += self._errors
-        report.errors += self._source.not_found(found_ids, reading.spans_seen, has_errors=bool(report.errors))
+        report.errors += self._source.not_found(
+            found_ids,
+            reading.spans_seen,
+            has_errors=bool(report.errors),
+            needs_boundary=bool(reading.index.unused.without_boundary),
+        )
         self._report = report
 
     def _load(self, inputs: list[Input], scratch: Scratch) -> Iterator[RecordedRun]:

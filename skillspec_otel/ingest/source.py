@@ -29,7 +29,9 @@ class Source(Struct, frozen=True, kw_only=True):
         names = ["standard input" if path == "-" else path for path in self.paths]
         return first_few([self.backend.shown, *names] if self.backend else names)
 
-    def not_found(self, found_ids: set[str], spans_seen: int | None, *, has_errors: bool) -> list[NotFoundError]:
+    def not_found(
+        self, found_ids: set[str], spans_seen: int | None, *, has_errors: bool, needs_boundary: bool
+    ) -> list[NotFoundError]:
         """Each run that was asked for by id and is not there; or that there are none, unless an error says why."""
         if missing := [run_id for run_id in self.selection.run_ids or () if run_id not in found_ids]:
             advice = "Check the id and the filters; if the run was only just sent, add --wait"
@@ -37,5 +39,6 @@ class Source(Struct, frozen=True, kw_only=True):
         if found_ids or has_errors:
             return []
         advice = "Check the filters" if self.selection.has_filters else "Check that this is where they went"
+        advice = "Read them with `import --boundary FILE`" if needs_boundary else advice
         among = "" if spans_seen is None else f" among {counted(spans_seen, 'span')}"
         return [NotFoundError(self.name, f"no runs found{among}", advice)]

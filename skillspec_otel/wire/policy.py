@@ -32,7 +32,8 @@ class Policy(Struct, frozen=True, omit_defaults=True):
 
     @property
     def name(self) -> str:
-        name = f"credentials-{VERSION} content-{self.content} patterns-{len(self.patterns)}"
+        """It has no word such as "credential", for which a host's scrubber would rewrite every span."""
+        name = f"rules-{VERSION} content-{self.content} patterns-{len(self.patterns)}"
         return f"{name} {short_tag(repr((self.patterns, self.keep)))}" if self.patterns or self.keep else name
 
     def __or__(self, other: Policy) -> Policy:

@@ -61,11 +61,11 @@ elif host == "ddtrace":
     trace.set_tracer_provider(TracerProvider())
 
 tracer = trace.get_tracer("app")
-with tracer.start_as_current_span("request"), recorder.run("session-42") as run:
-    run.decide(spec, "review the auth change")
+with tracer.start_as_current_span("request"), recorder.run("run-42") as run:
+    run.decide(spec, os.environ["TASK"])
     with run.phase("gather"):
         run.record("requirement_satisfied", requirement="list_changes")
-    run.observe("tool.call", "list_sessions", data={"q": "how does auth work"})
+    run.observe("tool.call", "search", data={"q": os.environ["TASK"]})
     with tracer.start_as_current_span(
         "chat", attributes={"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"}
     ):
