@@ -13,6 +13,7 @@ import msgspec
 from skillspec_otel.agents import health, notes
 from skillspec_otel.agents.events import Note
 from skillspec_otel.agents.notes import ENDS_OF_A_TURN
+from skillspec_otel.agents.run_writer import RunWriter
 from skillspec_otel.agents.session import Session
 from skillspec_otel.model.errors import SkillSpecOtelError
 from skillspec_otel.model.project_file import project_folder
@@ -64,11 +65,11 @@ def _having_taken(session: Session | None, agent: str, file: Path) -> Session | 
     """A note that makes no sense must not hold up those after it. The turn then says that it was not all seen."""
     try:
         note = msgspec.json.decode(file.read_bytes(), type=Note)
-        session = session or Session(agent, note.session_id)
+        session = session or Session(RunWriter(agent, note.session_id))
         session.take(note)
     except (ValueError, RecursionError, msgspec.DecodeError):
         if session:
-            session.has_missed_a_hook = True
+            session.writer.has_missed_a_hook = True
     return session
 
 

@@ -11,11 +11,10 @@ from msgspec import Struct
 from skillspec_otel.agents.classes import classify
 from skillspec_otel.agents.events import Call, ModelCall
 from skillspec_otel.conventions.boundary import Boundary, content_version
+from skillspec_otel.conventions.facts import MODEL, SKILL
 from skillspec_otel.model.observed import TOOL_CALL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.times import format_time
-
-SKILL_LOAD, MODEL_INVOKE = "skill.load", "model.invoke"
 
 _SKILL_FOLDERS = (".claude/skills", ".agents/skills", ".codex/skills")
 
@@ -69,10 +68,10 @@ def skill_draft(draft_id: str, at_ms: int, name: str, cwd: str, path: str = "") 
     for file in [Path(cwd, os.path.expanduser(path))] if path else usual:
         with suppress(OSError, ValueError):
             if file.is_file():
-                return Draft(draft_id, at_ms, SKILL_LOAD, name, content_version(file.read_bytes()))
-    return Draft(draft_id, at_ms, SKILL_LOAD, name)
+                return Draft(draft_id, at_ms, SKILL, name, content_version(file.read_bytes()))
+    return Draft(draft_id, at_ms, SKILL, name)
 
 
 def model_draft(call: ModelCall) -> Draft:
     failure = {"error_type": "model_error"} if call.has_failed else {}
-    return Draft(call.id, call.at_ms, MODEL_INVOKE, call.model, None, call.tokens | failure)
+    return Draft(call.id, call.at_ms, MODEL, call.model, None, call.tokens | failure)

@@ -9,6 +9,7 @@ import msgspec
 
 from skillspec_otel.agents.events import Note
 from skillspec_otel.agents.notes import note_of
+from skillspec_otel.agents.run_writer import RunWriter
 from skillspec_otel.agents.session import Session
 
 
@@ -21,7 +22,7 @@ def play_turn(run: Path, task: str) -> None:
         payloads.append({"hook_event_name": "PreToolUse", **call})
         payloads.append({"hook_event_name": "PostToolUse", **call, "tool_response": output})
     payloads.append({"hook_event_name": "Stop"})
-    session, began_ms = Session("claude-code", "demo"), int(run.name.split("-")[1]) - 1
+    session, began_ms = Session(RunWriter("claude-code", "demo")), int(run.name.split("-")[1]) - 1
     for number, payload in enumerate(payloads):
-        note = note_of({"session_id": session.id, "cwd": str(run.parent.absolute()), **payload}, began_ms + number)
+        note = note_of({"session_id": "demo", "cwd": str(run.parent.absolute()), **payload}, began_ms + number)
         session.take(msgspec.convert(note, Note))

@@ -36,6 +36,10 @@ class Timeline(Struct):
     def all_runs(self) -> list[str]:
         return list(dict.fromkeys(run for period in self.periods for run in period.runs))
 
+    def is_certain(self, run: str) -> bool:
+        """Whether the session is known to have worked on it."""
+        return any(period.runs == [run] for period in self.periods)
+
     def runs_at(self, at_ms: int) -> list[str]:
         index = bisect_right(self.periods, at_ms, key=lambda period: period.since_ms)
         return self.periods[index - 1].runs if index else []

@@ -45,13 +45,10 @@ def runs_begun_by(call: Call, printed: list[str], cwd_after: str) -> Tie:
     printed_ids = {os.path.basename(path) for path in printed}
     named = [run for run in made if os.path.basename(run) in printed_ids]
     if not starts:  # a script of the project's may have run skillspec, but `ls` shows other agents' runs too
-        is_announced = [
-            run
-            for run in named
-            if any(path.endswith(os.path.basename(run)) and os.path.dirname(path) for path in printed)
-        ]
+        with_their_folder = {os.path.basename(path) for path in printed if os.path.dirname(path)}
+        announced = [run for run in named if os.path.basename(run) in with_their_folder]
         only_looks = all(command.program in ("ls", "find", "cat", "git", "tree", "rg", "grep") for command in commands)
-        return Tie([] if only_looks or len(is_announced) > 1 else is_announced)
+        return Tie([] if only_looks or len(announced) > 1 else announced)
     tasks = {start.option("--input") or "" for start in starts}
     with_the_task = [run for run in named or made if _task_of(run) in tasks]
     is_task_unknown = any(re.search(r"[$`]", task) for task in tasks)
