@@ -180,6 +180,38 @@ def test_a_step_and_a_span_of_the_same_call_are_one_item(recorded):
     assert captured.items[0]["input_tokens"] == 9
 
 
+def test_a_step_around_several_calls_hides_none(recorded):
+    recorder, tracer = recorded.recorder(), recorded.provider.get_tracer("app")
+    recorded.provider.add_span_processor(recorder.span_processor())  # a second time, which changes nothing
+    with recorder.run() as run, run.step("model.invoke", "retrying") as step:
+        for attributes in CHAT | {"error.type": "RateLimit"}, CHAT:
+            tracer.start_span("chat", attributes=attributes).end()
+    first, second, outer = recorded.runs()[0].items
+    assert (first["error_type"], second["parent_id"], "input_tokens" in outer) == ("RateLimit", step.id, False)
+
+
+def test_a_tool_that_calls_itself_is_several_calls(host):
+    act(host, AGENT, (tool("a", "2"), (tool("a", "1"), tool("a", "0"))))
+    assert list(map(subjects, runs_of(host))) == [["a"] * 3]
+
+
+def test_an_agent_that_fails_before_any_call_is_a_run_and_one_that_is_left_early_has_not_failed(host):
+    act(host, AGENT)
+    act(host, AGENT | {"error.type": "Tripwire"})
+    act(host, AGENT | {"error.type": "GeneratorExit"}, CHAT)
+    assert [[item.get("error_type") for item in run[1:]] for run in runs_of(host)] == [["Tripwire"], [None]]
+
+
+def test_calls_that_were_recorded_from_another_trace_are_not_imported_again(tmp_path):
+    host = Host(tmp_path)
+    host.provider.add_span_processor((recorder := host.recorder()).span_processor())
+    never_current = host.tracer.start_span("workflow")
+    with recorder.run("mine"):
+        host.tracer.start_span("chat", set_span_in_context(never_current), attributes=CHAT).end()
+    never_current.end()
+    assert [(run.run_id, run.status) for run in host.back(boundary=host.boundary)] == [("mine", "complete")]
+
+
 def test_the_end_of_a_run_records_a_call_whose_parent_never_ended(recorded):
     recorder, tracer = recorded.recorder(), recorded.provider.get_tracer("app")
     with recorder.run():

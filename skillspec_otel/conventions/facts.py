@@ -47,6 +47,8 @@ class Facts(Struct, kw_only=True, gc=False):
     """None is for what the span does not say."""
 
     kind: str | None = None
+    convention: str | None = None
+    """The one that gave its kind."""
     subject: str | None = None
     """Of a model call, the model that was asked for."""
     version: str | None = None
@@ -74,6 +76,11 @@ class Facts(Struct, kw_only=True, gc=False):
     @property
     def is_call(self) -> bool:
         return self.kind not in (None, AGENT, PART, PLUMBING)
+
+    @property
+    def needs_a_run(self) -> bool:
+        """An agent that did nothing is no run, unless it failed."""
+        return self.is_call or bool(self.scores) or (self.kind == AGENT and self.error_type is not None)
 
     def fill_from(self, other: Facts) -> None:
         for name in self.__struct_fields__:

@@ -68,9 +68,15 @@ class Node(Struct, eq=False):
 def is_same_call(inner: Facts, outer: Facts) -> bool:
     if inner.kind == PART:
         return outer.is_call
-    has_same_id = inner.call_id is not None and inner.call_id == outer.call_id
-    is_alike = inner.kind == MODEL or has_same_id or (inner.subject is not None and inner.subject == outer.subject)
-    return inner.is_call and inner.kind == outer.kind and is_alike
+    if not inner.is_call or inner.kind != outer.kind or inner.kind == MODEL:
+        return inner.kind == outer.kind == MODEL
+    if inner.call_id and outer.call_id:
+        return inner.call_id == outer.call_id
+    # A tool may call itself. Other arguments show that only within one convention, since each has its own spelling.
+    is_another = (
+        inner.convention == outer.convention and inner.arguments and outer.arguments not in (None, inner.arguments)
+    )
+    return inner.subject is not None and inner.subject == outer.subject and not is_another
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:

@@ -16,6 +16,7 @@ _SKILL_TOOLS = ("Skill", "activate_skill", "load_skill")
 # What a host writes in the place of text that it hides. Two such texts are not known to be the same.
 _HIDDEN = re.compile(r"\[Scrubbed due to|__REDACTED__|<REDACTED>")
 _EXCEPTION_NAME = re.compile(r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception))\b")
+_NO_FAILURES = ("GeneratorExit", "GraphInterrupt")  # a reader that has had enough; a pause for a person
 UNKNOWN_ERROR = "error"
 
 
@@ -29,6 +30,7 @@ def kind_of(span: Span, boundary: Boundary) -> str | None:
 def facts_of(span: Span, boundary: Boundary, mask: Callable[[str], str]) -> Facts:
     """They hold no content: instructions and arguments become hashes here."""
     facts = Facts(kind=kind_of(span, boundary))
+    facts.convention = next((convention.__name__ for convention in _CONVENTIONS if convention.kind_of(span)), None)
     for convention in _CONVENTIONS:
         facts.fill_from(convention.facts_of(span, facts.kind))
     if facts.kind == TOOL and facts.subject in _SKILL_TOOLS:
@@ -55,4 +57,5 @@ def _error_type(span: Span, by_convention: str | None) -> str | None:
     )
     in_message = _EXCEPTION_NAME.match(span.error or "")
     named = text_at(span.attributes, "error_class") or stated or raised or (in_message and in_message[1])
-    return (named or by_convention or UNKNOWN_ERROR).rpartition(".")[2]
+    error_type = (named or by_convention or UNKNOWN_ERROR).rpartition(".")[2]
+    return None if error_type in _NO_FAILURES else error_type

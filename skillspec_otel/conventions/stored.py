@@ -39,7 +39,7 @@ class UnsealedSpan(Struct, array_like=True, gc=False):
 
     @property
     def has_items(self) -> bool:
-        return bool(self.declared or (self.facts and (self.facts.is_call or self.facts.scores)))
+        return bool(self.declared or (self.facts and self.facts.needs_a_run))
 
 
 def read_unsealed(span: Span, boundary: Boundary | None) -> UnsealedSpan | None:

@@ -75,7 +75,9 @@ def _run_of(span_of: dict[Node, UnsealedSpan], item_ids: dict[str, str], boundar
         missing_parent = span.parent_span_id if span.is_late_score and not node.parent else None
         inferred = [item | applied for item in maker.items_of(node, missing_parent)]
         items += _with_declared(span, inferred, boundary)
-    if crash := crash_item(top):
+    # With its root missing, a trace's first call is not the whole run.
+    is_whole = all(node.top() is top for node, span in span_of.items() if span.has_items)
+    if is_whole and (crash := crash_item(top)):
         items.append(crash | applied)
     for item in items:
         if "parent_id" in item:

@@ -185,7 +185,8 @@ class Step(Block):
         self._span: trace.Span | None = None
         self._inside = _NOWHERE
         self._parent_id: str | None = None
-        self._amounts: Fields | None = None
+        self._twin: list[Fields] | None = []
+        """None once there can be none."""
 
     def update(
         self, *, subject: str | None = None, version: object = None, name: str | None = None, data: Any = None
@@ -209,19 +210,20 @@ class Step(Block):
             if _position.get() is self._inside:
                 _position.set(outside)
 
-    def absorb(self, items: list[Fields]) -> list[Fields]:
-        """`items` are those of a span within it. If that is this same call, it adds its tokens, and no second item."""
+    def hold_back(self, items: list[Fields]) -> list[Fields]:
+        """`items` are those of a span within it, and what it returns is to be recorded now.
+
+        If it turns out to hold just one call like itself, that is this same call, and gets no item of its own.
+        """
         call = items[0] if items else {}
         is_alike = self.kind == MODEL or call.get("subject", {}).get("id") == self.subject
-        if (
-            call.get("kind") != self.kind
-            or call.get("parent_id") != self.id
-            or not is_alike
-            or self._amounts is not None
-        ):
+        if self._twin is None or (call.get("kind"), call.get("parent_id")) != (self.kind, self.id) or not is_alike:
             return items
-        self._amounts = {name: call[name] for name in AMOUNTS if name in call}
-        return [item | {"parent_id": self.id} for item in items[1:]]
+        if not self._twin:
+            self._twin = items
+            return []
+        held, self._twin = self._twin, None
+        return held + items
 
     def _enter(self) -> None:
         live = self._recording.for_items()
@@ -242,6 +244,9 @@ class Step(Block):
         item["duration_ms"] = (time.time_ns() - self._start_ns) // 1000 / 1000
         if error_type:
             item["error_type"] = error_type
-        if self._amounts:
-            item |= self._amounts
+        twin, self._twin = self._twin, None
+        if twin:
+            item |= {name: twin[0][name] for name in (*AMOUNTS, "error_type") if name in twin[0] and name not in item}
+            for child in twin[1:]:
+                self._recording.add_item(child | {"parent_id": self.id}, parent=self._span)
         self._recording.add_item(item, started=self._span)

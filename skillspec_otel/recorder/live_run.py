@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec
 from weakref import WeakValueDictionary
 
 from opentelemetry import trace
-from opentelemetry.trace import Link, StatusCode
+from opentelemetry.trace import Link, SpanContext, StatusCode
 
 from skillspec_otel.model.errors import InputError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Fields, Stream
@@ -119,6 +119,7 @@ class LiveRun:
             except Exception as error:
                 on_failure(error)
         self.path = self._writer.path if self._writer else None
+        self._known_traces = {trace_id_of(self.encoder.run_id)}
         self.root = self._start_root(host, follows, start_ns or now_ns)
         self._trace_id = self.root.get_span_context().trace_id
         self._is_traced = self.root.is_recording()
@@ -238,6 +239,15 @@ class LiveRun:
         finally:
             self.seal()
 
+    def point_to(self, span: SpanContext) -> None:
+        """Say in the run's computed trace, where a pull looks first, that it has spans in that span's trace."""
+        run_id, trace_id, now_ns = self.encoder.run_id, f"{span.trace_id:032x}", time.time_ns()
+        if trace_id not in self._known_traces:
+            self._known_traces.add(trace_id)
+            attributes = self.encoder.identity() | {keys.POINTER: trace_id}
+            pointer = self.tracing.start_in_computed_trace(run_id, keys.POINTER_SPAN, now_ns, attributes, [Link(span)])
+            self.tracing.end(pointer, end_ns=now_ns)
+
     def prepare_for_fork(self) -> None:
         self._child_recorded_evidence = self._child_recorded_evidence or SharedFlag()
 
@@ -248,11 +258,7 @@ class LiveRun:
             links += [Link(context)] if context.is_valid else []
             return self.tracing.start_in_computed_trace(run_id, keys.RUN_SPAN, now_ns, identity, links)
         root = self.tracing.start(keys.RUN_SPAN, host, now_ns, identity, links)
-        if (trace_id := f"{context.trace_id:032x}") != trace_id_of(run_id):
-            pointer, links = identity | {keys.POINTER: trace_id}, [Link(root.get_span_context())]
-            self.tracing.end(
-                self.tracing.start_in_computed_trace(run_id, keys.POINTER_SPAN, now_ns, pointer, links), end_ns=now_ns
-            )
+        self.point_to(root.get_span_context())
         return root
 
     def _record(self, stream: Stream, text: bytes) -> bytes:

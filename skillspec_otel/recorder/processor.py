@@ -43,8 +43,9 @@ _MOST_ENDED_SPANS = 2000  # a child may begin, or a score may come, after its sp
 class ItemProcessor(SpanProcessor):
     """Ended spans are read-only, so each item is a twin span under its original."""
 
-    def __init__(self, settings: Settings, on_run: Callable[[Run], object] | None) -> None:
-        self._settings, self._on_run = settings, on_run
+    def __init__(self, settings: Settings) -> None:
+        self.on_run: Callable[[Run], object] | None = None
+        self._settings = settings
         self._mask = TextMasker(settings.policy).masked
         self._open: dict[int, Tracked] = {}
         self._ended: dict[int, Tracked] = {}
@@ -54,7 +55,8 @@ class ItemProcessor(SpanProcessor):
         at_fork(in_child=self._start_afresh)
 
     def on_start(self, span: LiveSpan, parent_context: Context | None = None) -> None:
-        if span.instrumentation_scope is None or span.instrumentation_scope.name != SCOPE_NAME:
+        is_ours = span.instrumentation_scope is not None and span.instrumentation_scope.name == SCOPE_NAME
+        if not is_ours and span.get_span_context().span_id not in self._open:  # it may have been added twice
             if len(self._open) >= _MOST_OPEN_SPANS:
                 self._open.pop(next(iter(self._open)), None)
             parent = self._find(span.parent)
@@ -175,7 +177,7 @@ class ItemProcessor(SpanProcessor):
         nodes = cast(list[Tracked], in_order(ended))
         fold_layers(nodes)
         tops: dict[int, Tracked] = {}
-        for node in (node for node in nodes if node.facts.is_call or node.facts.scores):
+        for node in (node for node in nodes if node.facts.needs_a_run):
             top = cast(Tracked, node.top())
             if not node.position.recording and not top.opened:
                 tops[id(top)] = top
@@ -192,7 +194,7 @@ class ItemProcessor(SpanProcessor):
             self._settings.boundary, recording.conversation
         )
         items = maker.items_of(node, node.position.item_id)
-        return node.position.step.absorb(items) if node.position.step else items
+        return node.position.step.hold_back(items) if node.position.step else items
 
     def _open_run(self, top: Tracked, nodes: list[Tracked]) -> None:
         header = header_of_run(top, nodes)
@@ -200,8 +202,8 @@ class ItemProcessor(SpanProcessor):
         recording = Recording(self._settings, run_id, header.get("task_id"), conversation=header.get("conversation_id"))
         recording.begin(NonRecordingSpan(top.context), start_ns=top.start_ns)
         top.opened = recording
-        if self._on_run:
-            self._on_run(Run(recording))
+        if self.on_run:
+            self.on_run(Run(recording))
 
     def _position_at_current_span(self) -> Position | None:
         """For the harness's own code, within a span of the framework's."""
@@ -224,9 +226,9 @@ class ItemProcessor(SpanProcessor):
 
 
 def _add(recording: Recording, node: Tracked, item: Fields) -> None:
-    root = recording.for_items().root
-    is_in_runs_trace = node.context.trace_id == root.get_span_context().trace_id
-    recording.add_item(item, parent=NonRecordingSpan(node.context) if is_in_runs_trace else root)
+    """Under the original, so that `import --boundary` knows its trace to be recorded already."""
+    recording.for_items().point_to(node.context)
+    recording.add_item(item, parent=NonRecordingSpan(node.context))
 
 
 def _end_run(top: Tracked) -> None:

@@ -70,7 +70,7 @@ class Recorder:
         policy = policy_of(content, mask, keep)
         mask_also(Policy(patterns=policy.patterns))  # in our log lines
         self._provider, self._send = tracer_provider, send
-        self._processors: list[ItemProcessor] = []
+        self._processor: ItemProcessor | None = None
         self._has_begun_a_run = False
         self._tracings: dict[int, Tracing] = {}
         self._settings = Settings(
@@ -117,7 +117,7 @@ class Recorder:
                     advice = "If it belongs to one, call it within `run.resume()`"
                     warn(f"{kind} {subject} ran outside any run, and was not recorded. {advice}")
                 return None
-            if any(processor.is_in_call(kind, subject) for processor in self._processors):
+            if self._processor and self._processor.is_in_call(kind, subject):
                 return None
             return Step(recording, kind, subject, version, name, None, is_parent=not is_generator)
 
@@ -156,8 +156,9 @@ class Recorder:
 
         `on_run` is given each run that opens by itself, as it opens.
         """
-        self._processors.append(ItemProcessor(self._settings, on_run))
-        return self._processors[-1]
+        self._processor = self._processor or ItemProcessor(self._settings)
+        self._processor.on_run = on_run or self._processor.on_run
+        return self._processor
 
     def flush(self) -> bool:
         """Send all so far. False if a span was lost since the last flush, or the backend stalls for 3 seconds."""
@@ -166,8 +167,8 @@ class Recorder:
         return all(results)
 
     def _release(self, recording: Recording | None) -> None:
-        for processor in self._processors:
-            processor.release(recording)
+        if self._processor:
+            self._processor.release(recording)
 
     def _tracing(self) -> Tracing:
         # Chosen anew for each run, because a host may set its provider up after it makes the Recorder.
