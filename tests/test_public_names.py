@@ -28,7 +28,7 @@ def test_a_run_and_a_step_show_none_of_their_insides(tmp_path):
     with Host(tmp_path).recorder().run() as run, run.step("tool.call", "t") as step:
         assert skillspec_otel.current_run() is run
     assert " ".join(public(run)) == (
-        "decide decide_async decision evaluate id observe path phase problems record step turn"
+        "decide decide_async decision evaluate id observe path phase problems record resume step turn"
     )
     assert " ".join(public(step)) == "data id kind name subject update version"
 

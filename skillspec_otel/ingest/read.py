@@ -214,8 +214,8 @@ def _may_be_of_a_run(text: bytes) -> bool:
         b"skillspec." in text
         or b"harness_rsi." in text
         or b"gen_ai." in text
-        or b"openinference." in text
-        or b"mlflow." in text
+        or b"openinference.span.kind" in text
+        or b"mlflow.spanType" in text
     )
 
 

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple, Self
 
 from opentelemetry import context, trace
 
-from skillspec_otel.conventions.facts import AMOUNTS, MODEL
-from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
 from skillspec_otel.recorder.recording import Recording
+from skillspec_otel.recorder.twin import TwinFinder
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.values import clip
 
@@ -25,7 +24,7 @@ class Position(NamedTuple):
     item_id: str | None = None
     turn_id: str | None = None
     phase: str | None = None
-    step: Step | None = None
+    twin_finder: TwinFinder | None = None
 
 
 _NOWHERE = Position()
@@ -185,8 +184,7 @@ class Step(Block):
         self._span: trace.Span | None = None
         self._inside = _NOWHERE
         self._parent_id: str | None = None
-        self._twin: list[Fields] | None = []
-        """None once there can be none."""
+        self._twin_finder = TwinFinder(self.id, kind, subject)
 
     def update(
         self, *, subject: str | None = None, version: object = None, name: str | None = None, data: Any = None
@@ -198,37 +196,10 @@ class Step(Block):
         if data is not None:
             self.data = self.data | data if isinstance(self.data, dict) and isinstance(data, dict) else data
 
-    @contextmanager
-    def as_parent(self) -> Iterator[None]:
-        """For a stretch of a generator's work. A block that the generator opens and leaves open stays in force."""
-        outside = _position.get()
-        if outside.step is not self and outside.item_id == self._parent_id:
-            _position.set(self._inside)
-        try:
-            yield
-        finally:
-            if _position.get() is self._inside:
-                _position.set(outside)
-
-    def hold_back(self, items: list[Fields]) -> list[Fields]:
-        """`items` are those of a span within it, and what it returns is to be recorded now.
-
-        If it turns out to hold just one call like itself, that is this same call, and gets no item of its own.
-        """
-        call = items[0] if items else {}
-        is_alike = self.kind == MODEL or call.get("subject", {}).get("id") == self.subject
-        if self._twin is None or (call.get("kind"), call.get("parent_id")) != (self.kind, self.id) or not is_alike:
-            return items
-        if not self._twin:
-            self._twin = items
-            return []
-        held, self._twin = self._twin, None
-        return held + items
-
     def _enter(self) -> None:
         live = self._recording.for_items()
         _, self._parent_id, turn_id, phase, _ = position_in(self._recording)
-        self._inside = Position(self._recording, self.id, turn_id, phase, self)
+        self._inside = Position(self._recording, self.id, turn_id, phase, self._twin_finder)
         self._start_ns = time.time_ns()
         # Unnamed until it ends, when its record has been masked.
         self._span = live.tracing.start("step", live.parent(), self._start_ns)
@@ -242,11 +213,23 @@ class Step(Block):
             self.id, self._parent_id, self._start_ns, self.kind, self.subject, self.version, self.name, self.data
         )
         item["duration_ms"] = (time.time_ns() - self._start_ns) // 1000 / 1000
+        added, children = self._twin_finder.settle()
+        item |= added
         if error_type:
             item["error_type"] = error_type
-        twin, self._twin = self._twin, None
-        if twin:
-            item |= {name: twin[0][name] for name in (*AMOUNTS, "error_type") if name in twin[0] and name not in item}
-            for child in twin[1:]:
-                self._recording.add_item(child | {"parent_id": self.id}, parent=self._span)
+        for child in children:
+            self._recording.add_item(child, parent=self._span)
         self._recording.add_item(item, started=self._span)
+
+
+@contextmanager
+def within(step: Step | None) -> Iterator[None]:
+    """For one stretch of a generator's work. A block that the generator opens, and leaves open, stays in force."""
+    outside = _position.get()
+    if step and outside.item_id == step._parent_id:
+        _position.set(step._inside)
+    try:
+        yield
+    finally:
+        if step and _position.get() is step._inside:
+            _position.set(outside)

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any
 
-from skillspec_otel.recorder.blocks import Step
+from skillspec_otel.recorder.blocks import Step, within
 
 Function = Callable[..., Any]
 NewStep = Callable[[bool], Step | None]
@@ -45,7 +45,7 @@ def _decorated_generator(function: Function, new_step: NewStep) -> Function:
             go_on: Callable[[], Any] = generator.__next__
             while True:
                 try:
-                    with step.as_parent() if step else nullcontext():
+                    with within(step):
                         value = go_on()
                 except StopIteration as end:
                     return end.value
@@ -65,7 +65,7 @@ def _decorated_async_generator(function: Function, new_step: NewStep) -> Functio
             going_on = _started_unknown_to_the_loop(generator)
             while True:
                 try:
-                    with step.as_parent() if step else nullcontext():
+                    with within(step):
                         value = await going_on
                 except StopAsyncIteration:
                     return

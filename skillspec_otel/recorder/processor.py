@@ -194,7 +194,7 @@ class ItemProcessor(SpanProcessor):
             self._settings.boundary, recording.conversation
         )
         items = maker.items_of(node, node.position.item_id)
-        return node.position.step.hold_back(items) if node.position.step else items
+        return twin_finder.hold_back(items) if (twin_finder := node.position.twin_finder) else items
 
     def _open_run(self, top: Tracked, nodes: list[Tracked]) -> None:
         header = header_of_run(top, nodes)

@@ -14,8 +14,8 @@ NAME = r"[\w.-]*(?i:pass|pw|secret|token|key|auth|cred|pat|pepper|mnemonic|honey
 """Every name that may have a kind, and many that have none."""
 
 # Without these, a ledger that only counts tokens, or says "pass", is passed over in one quick look.
-_GIVEN_A_VALUE = r"""[\w.-]*(?:\W{0,3}\s*[:=]\s*(?:[^\s\dtf]|[^\s,}]{8})|["'`\]*)]*[\s(>|])"""
-_BEFORE_ITS_VALUE = r"""[^"]*"\s*,\s*"(?:value"|[^"]*"\s*[,\]])"""
+_GIVEN_A_VALUE = r"""[\w.-]*(?:\W{0,3}\s*[:=]\s*(?:[^\s\dtf]|[^\s,}]{8})|[\s(>]|["'`\]*)]+[ \t(|])"""
+_BEFORE_ITS_VALUE = r"""[^"]*"\s*,\s*"(?:value"|[a-z_]*[^a-z_"][^"]*"\s*[,\]])"""
 HINT = (
     r"(?i:passw|passphrase|passcode|secret|cred|key|pepper|mnemonic|honeycomb-team|pw|_pat(?:\b|_)"
     r"""|[^"]pass(?:[^e]|$)|^pass|pass[\w.-]*\W*[:=]|(?:[\[,(]\s*|[Nn]ame\W+)"pass|token(?:[^a-z_]|$)"""
