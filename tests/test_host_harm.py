@@ -54,7 +54,8 @@ def test_a_record_within_a_record_comes_straight_after_it(host, monkeypatch):
 
 def test_real_finalisers_and_signals_lose_nothing(tmp_path):
     program = """
-        import gc, signal
+        import gc, signal, time
+        from pathlib import Path
         recorder, signals = Recorder(trace_dir=sys.argv[1], send="direct"), []
         @recorder.step("model.invoke", "m")
         def stream():
@@ -69,7 +70,10 @@ def test_real_finalisers_and_signals_lose_nothing(tmp_path):
                 run.record("note")
             signal.setitimer(signal.ITIMER_REAL, 0)
             del ring
-            gc.collect()
+            # A collection does nothing while the sending thread is in one of its own.
+            give_up_at = time.monotonic() + 30
+            while Path(run.path, "rsi.jsonl").read_text().count("\\n") <= 500 and time.monotonic() < give_up_at:
+                gc.collect(), time.sleep(0.01)
         print(len(signals))
     """
     with StandIn() as backend:

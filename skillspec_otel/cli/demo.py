@@ -31,7 +31,10 @@ _SAMPLES = files("skillspec_otel.demo")
 @click.command("demo")
 @click.option("--out", metavar="DIR", help="Keep the demo's files in this new folder.")
 def command(out: str | None) -> None:
-    """Show the round trip, and a hidden search being caught, with no server and no input files."""
+    """Show the round trip, and a hidden search being caught.
+
+    It needs no server and no input files.
+    """
     with Scratch() as scratch, file_errors(out or scratch.path, "write"):
         folder = Path(out or scratch.path)
         folder.mkdir(parents=True, exist_ok=True)

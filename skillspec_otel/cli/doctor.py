@@ -31,7 +31,7 @@ def command(
     as_json: bool,
     **access: Unpack[Access],
 ) -> None:
-    """Show the configuration in force and whether hooks fire, and test the path to a backend.
+    """Check the settings, the hooks and the path to a backend.
 
     With --endpoint or --from it sends small probe runs. With --from it reads them back, and names what was done to
     them on the way and the setting that mends it. Exits 1 if that path damages runs.

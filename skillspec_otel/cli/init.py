@@ -32,7 +32,7 @@ _MOST_LINES_A_FILE = 14
 @click.option("--protocol", type=click.Choice(PROTOCOLS), help="Of that endpoint.  [default: http/protobuf]")
 @click.option("--remove", is_flag=True, help="Take the hook out again. Codex has one for all projects.")
 def command(names: tuple[str, ...], endpoint: str | None, protocol: str | None, remove: bool) -> None:
-    """Set up Claude Code or Codex, so that the gate sees what they did.
+    """Let the gate see what Claude Code or Codex did.
 
     It writes skillspec-otel.toml and a starter boundary.yaml, and adds a hook to the agent's settings.
     It shows each change, and is safe to run again.
