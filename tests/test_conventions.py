@@ -253,12 +253,15 @@ def test_a_run_that_is_named_in_two_traces_is_one_however_they_arrive(tmp_path):
 @pytest.mark.parametrize(
     ("capture", "model", "models", "tools", "failed"),
     [
-        (
-            "claude-code/default",
-            "claude-opus-5-6",
-            21,
-            {"Bash": 11, "WebSearch": 2, "mcp__tickets__lookup": 2, "Agent": 1},
-            2,
+        *(
+            (
+                f"claude-code/{capture}",
+                "claude-opus-5-6",
+                21,
+                {"Bash": 11, "WebSearch": 2, "mcp__tickets__lookup": 2, "Agent": 1},
+                2,
+            )
+            for capture in ("default", "tool-details", "tool-content")
         ),
         (
             "codex/default",
@@ -279,6 +282,15 @@ def test_a_coding_agents_own_traces(tmp_path, capture, model, models, tools, fai
     assert Counter(item["subject"]["id"] for item in called).most_common(1)[0][0] == model
     assert Counter(item["subject"]["id"] for item in items if item["kind"] == "tool.call") == tools
     assert sum("error_type" in item for item in items) == failed
+
+
+def test_every_capture_of_an_agents_own_telemetry_gives_runs_and_no_tools_text(tmp_path):
+    boundary = shared("agents/kit/boundary.yaml")
+    for number, traces in enumerate(shared("agents").glob("*/*/traces.jsonl")):
+        out = tmp_path / str(number)
+        assert import_runs([traces, traces.with_name("logs.jsonl")], out=out, boundary=boundary).ok
+        assert not any("skillspec decide" in file.read_text() for file in out.rglob("*.json*"))
+    assert "skillspec decide" in shared("agents/claude-code/tool-content/traces.jsonl").read_text()
 
 
 def test_rsi_check_gives_lines_to_paste_and_points_out_a_slip(recorded, tmp_path, caplog):

@@ -242,6 +242,29 @@ def test_compare_refuses_unlike_models():
         rsi.compare(*sides(1, gain=0.2, model="newer"), SPEC)
 
 
+@pytest.mark.parametrize("calls_with_no_version", [1, 40])
+def test_a_failed_or_streamed_call_is_no_other_model(calls_with_no_version):
+    baseline, candidate = sides(1, gain=0.2)
+    for run in candidate[:calls_with_no_version]:
+        run.records[0] = run.records[0].replace(b',"version":"new"', b"")
+    comparison = rsi.compare(baseline, candidate, SPEC)
+    assert comparison.outcome == "supported"
+    assert "a model gave no version" in comparison.notes[0]
+    assert {score.group for score in rsi.scores(baseline + candidate).scores if score.by == "model"} == {"model-x@new"}
+
+
+def test_a_model_with_no_version_gets_the_one_in_use_at_its_time_or_none():
+    traces = [
+        trace(f"run-{day}", [("model.invoke", "out", "m", version)], {"correct/v1": 1})
+        for day, version in enumerate(["old", None, "old", None, "new", None, "new"])
+    ]
+    for day, each in enumerate(traces, 1):
+        each.records[0] = each.records[0][:-1] + b',"time":"2027-01-0%dT00:00:00Z"}' % day
+    scores = rsi.scores(traces)
+    assert {s.group: s.measured for s in scores.scores if s.by == "model"} == {"m": 1, "m@new": 3, "m@old": 3}
+    assert "In 1 run a model gave no version, and it may have been any of several." in scores.notes
+
+
 def test_compare_refuses_unlike_evaluators_unless_they_are_mapped():
     baseline, candidate = sides(1, gain=0.2)
     for run in candidate:

@@ -11,8 +11,7 @@ from msgspec import Struct
 from skillspec_otel.agents.classes import classify
 from skillspec_otel.agents.events import Call, ModelCall
 from skillspec_otel.conventions.boundary import Boundary, content_version
-from skillspec_otel.conventions.facts import MODEL, SKILL
-from skillspec_otel.model.observed import TOOL_CALL
+from skillspec_otel.model.kinds import MODEL, SKILL, TOOL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.times import format_time
 
@@ -52,7 +51,7 @@ def drafts_of_call(call: Call) -> list[Draft]:
         "sub_agent": call.agent_id,
     }
     details = {name: value for name, value in details.items() if value or value == 0}
-    drafts = [Draft(call.id, call.start_ms, TOOL_CALL, tool, None, details, f"{tool} {call.arguments.digest}")]
+    drafts = [Draft(call.id, call.start_ms, TOOL, tool, None, details, f"{tool} {call.arguments.digest}")]
     skills = {call.arguments.skill: ""} if tool == "Skill" else classified.skills_read
     if call.outcome == "done":
         drafts += [

@@ -13,8 +13,8 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
-from skillspec_otel.conventions.facts import CASE, MODEL, PROMPT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.kinds import CASE, MODEL, PROMPT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, score
 

@@ -2,18 +2,8 @@
 
 from __future__ import annotations
 
-from skillspec_otel.conventions.facts import (
-    AGENT,
-    MODEL,
-    PART,
-    PLUMBING,
-    SKILL,
-    TOOL,
-    Facts,
-    is_false,
-    number_at,
-    text_at,
-)
+from skillspec_otel.conventions.facts import AGENT, PART, PLUMBING, Facts, is_false, number_at, text_at
+from skillspec_otel.model.kinds import MODEL, SKILL, TOOL
 from skillspec_otel.model.spans import Span
 
 _KINDS = {

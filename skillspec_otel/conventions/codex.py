@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from skillspec_otel.conventions.facts import AGENT, MODEL, PLUMBING, TOOL, Attributes, Facts, is_false, text_at
+from skillspec_otel.conventions.facts import AGENT, PLUMBING, Attributes, Facts, is_false, text_at
+from skillspec_otel.model.kinds import MODEL, TOOL
 from skillspec_otel.model.spans import Span
 
 _TURN = "session_task.turn"

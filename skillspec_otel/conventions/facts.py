@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.spans import Span
 
-MODEL, TOOL, SKILL, PROMPT = "model.invoke", "tool.call", "skill.load", "prompt.apply"
-SERVICE, CASE = "service.response", "evaluation.case"
+# A span has one of the kinds of item, or one of these.
 AGENT = "agent"
 """An agent, a workflow or a chain. It gets no item, and the outermost is a run."""
 PART = "part"

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from skillspec_otel.conventions.facts import (
     AGENT,
-    CASE,
-    MODEL,
     PLUMBING,
-    SERVICE,
-    SKILL,
-    TOOL,
     Facts,
     Score,
     arguments_in,
@@ -18,6 +13,7 @@ from skillspec_otel.conventions.facts import (
     plain_text,
     text_at,
 )
+from skillspec_otel.model.kinds import CASE, MODEL, SERVICE, SKILL, TOOL
 from skillspec_otel.model.spans import Span
 
 _KINDS = {

@@ -12,8 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skillspec_otel.conventions.boundary import Boundary
-from skillspec_otel.conventions.facts import AGENT, AMOUNTS, MODEL, PART, PLUMBING, PROMPT, Facts
+from skillspec_otel.conventions.facts import AGENT, AMOUNTS, PART, PLUMBING, Facts
 from skillspec_otel.conventions.reading import UNKNOWN_ERROR
+from skillspec_otel.model.kinds import MODEL, PROMPT
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCORE
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, format_time

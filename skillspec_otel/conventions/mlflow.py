@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from skillspec_otel.conventions.facts import (
     AGENT,
-    MODEL,
     PLUMBING,
-    SERVICE,
-    TOOL,
     Facts,
     arguments_in,
     instructions_among,
@@ -16,6 +13,7 @@ from skillspec_otel.conventions.facts import (
     parsed,
     text_at,
 )
+from skillspec_otel.model.kinds import MODEL, SERVICE, TOOL
 from skillspec_otel.model.spans import Span
 
 _TYPE = "mlflow.spanType"

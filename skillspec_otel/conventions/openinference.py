@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from skillspec_otel.conventions.facts import (
     AGENT,
-    MODEL,
-    PROMPT,
-    SERVICE,
-    TOOL,
     Attributes,
     Facts,
     Score,
@@ -18,6 +14,7 @@ from skillspec_otel.conventions.facts import (
     plain_text,
     text_at,
 )
+from skillspec_otel.model.kinds import MODEL, PROMPT, SERVICE, TOOL
 from skillspec_otel.model.spans import Span
 
 KIND = "openinference.span.kind"

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from skillspec_otel.conventions.facts import (
     AGENT,
-    MODEL,
     PLUMBING,
-    TOOL,
     Facts,
     arguments_in,
     instructions_in_flat,
     object_in,
     text_at,
 )
+from skillspec_otel.model.kinds import MODEL, TOOL
 from skillspec_otel.model.spans import Span
 
 _KINDS = {"workflow": AGENT, "agent": AGENT, "tool": TOOL, "task": PLUMBING}

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from skillspec_otel.conventions import claude_code, codex, genai, mlflow, openinference, openllmetry, vercel
 from skillspec_otel.conventions.boundary import Boundary, content_version
-from skillspec_otel.conventions.facts import PLUMBING, SKILL, TOOL, Facts, text_at
+from skillspec_otel.conventions.facts import PLUMBING, Facts, text_at
+from skillspec_otel.model.kinds import SKILL, TOOL
 from skillspec_otel.model.spans import Span
 
 # GenAI comes last, since the others know their own producers better.

@@ -2,16 +2,8 @@
 
 from __future__ import annotations
 
-from skillspec_otel.conventions.facts import (
-    AGENT,
-    MODEL,
-    TOOL,
-    Facts,
-    arguments_in,
-    instructions_among,
-    number_at,
-    text_at,
-)
+from skillspec_otel.conventions.facts import AGENT, Facts, arguments_in, instructions_among, number_at, text_at
+from skillspec_otel.model.kinds import MODEL, TOOL
 from skillspec_otel.model.spans import Span
 
 

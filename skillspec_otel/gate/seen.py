@@ -7,7 +7,8 @@ import re
 from msgspec import Struct
 
 from skillspec_otel.gate.verdict import Observation
-from skillspec_otel.model.observed import HOOK, TOOL_CALL, TURN, is_end_of_turn
+from skillspec_otel.model.kinds import TOOL
+from skillspec_otel.model.observed import HOOK, TURN, is_end_of_turn
 from skillspec_otel.model.records import LEDGER, RSI, Fields
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.wire.keys import MASK
@@ -38,8 +39,8 @@ class Seen(Struct):
 
 
 def seen_in(run: RecordedRun) -> Seen:
-    header, *items = [item for item in run.fields(RSI) if item.get("kind") in (None, TURN, TOOL_CALL)] or [{}]
-    calls = [_call_of(item) for item in (header, *items) if item.get("kind") == TOOL_CALL]
+    header, *items = [item for item in run.fields(RSI) if item.get("kind") in (None, TURN, TOOL)] or [{}]
+    calls = [_call_of(item) for item in (header, *items) if item.get("kind") == TOOL]
     seen = Seen(Observation(), [call for call in calls if call.tool_class != "bookkeeping"])
     if header.get("observed_by") == HOOK:
         seen.agent, seen.observation = str(header.get("agent")), _by_hook(header, items, run.counts().get(LEDGER, 0))

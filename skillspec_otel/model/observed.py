@@ -11,7 +11,6 @@ from skillspec_otel.model.records import Fields
 
 HOOK: Final = "skillspec-otel hook"
 """The `observed_by` of a header that the hook wrote."""
-TOOL_CALL: Final = "tool.call"
 TURN: Final = "turn"
 """Such an item comes after all the others of its turn, and so says that the harness watched to the turn's end."""
 

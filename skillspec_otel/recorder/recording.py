@@ -15,7 +15,7 @@ from opentelemetry import trace
 from skillspec_otel.conventions.boundary import Boundary
 from skillspec_otel.conventions.items import RUN, ItemMaker
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.observed import TOOL_CALL
+from skillspec_otel.model.kinds import TOOL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_EVIDENCE, Marks
 from skillspec_otel.model.times import format_time
@@ -156,7 +156,7 @@ class Recording:
         """`started` is the item's span, if it was started when the item began."""
         live = self.for_items()
         parent = parent or started or live.parent()
-        if len(self._live_runs) > 1 and item.get("kind") == TOOL_CALL:  # it may serve a later decision, not the first
+        if len(self._live_runs) > 1 and item.get("kind") == TOOL:  # it may serve a later decision, not the first
             item = item | {"may_be_of_another_run": True}
         live.add_item({"trace_id": live.run_id, **item}, time.time_ns(), parent=parent, started=started)
 

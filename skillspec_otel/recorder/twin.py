@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from skillspec_otel.conventions.facts import AMOUNTS, MODEL
+from skillspec_otel.conventions.facts import AMOUNTS
+from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.records import Fields
 
 

@@ -9,11 +9,12 @@ from typing import Literal
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.kinds import CASE, MODEL, REQUIREMENT
 from skillspec_otel.model.text import counted
 from skillspec_otel.rsi.improvement import ImprovementSpec
-from skillspec_otel.rsi.observations import Observation, observe_all
+from skillspec_otel.rsi.observations import Observation, fill_in_model_versions, observe_all
 from skillspec_otel.rsi.stats import mean_of
-from skillspec_otel.rsi.trace import CASE, METRIC_VERSION, MODEL, REQUIREMENT, Renames, Trace
+from skillspec_otel.rsi.trace import METRIC_VERSION, Renames, Trace
 
 Outcome = Literal["supported", "rejected", "inconclusive"]
 _Tasks = dict[str, list[Observation]]
@@ -56,6 +57,8 @@ def compare(
     tasks = sorted(before.keys() & after.keys())
     if not tasks:
         raise InputError("the two sides", "they share no task_id", "Run both on the same tasks: recorder.run(task=...)")
+    # One side may name no version at all, as when it streams every call.
+    notes += fill_in_model_versions([run for side in (before, after) for runs in side.values() for run in runs])
     _refuse_unlike(before, after, tasks, spec)
 
     pairs = [(before[task], after[task]) for task in tasks]

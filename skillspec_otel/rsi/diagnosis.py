@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from skillspec_otel.model.errors import NotFoundError
+from skillspec_otel.model.kinds import CASE, MODEL, PROMPT, REQUIREMENT, SKILL
 from skillspec_otel.model.text import counted
 from skillspec_otel.rsi.improvement import Hold, Improve, ImprovementSpec, Issue, Predict, Proposal
 from skillspec_otel.rsi.observations import REPEATED_WORK, Component, Observation, name_of, observe_all
 from skillspec_otel.rsi.stats import Array, Effect, effect_within, np
-from skillspec_otel.rsi.trace import CASE, MODEL, PROMPT, REQUIREMENT, SKILL, Renames, Trace
+from skillspec_otel.rsi.trace import Renames, Trace
 
 _FALSE_ALARMS = 0.01  # over all the comparisons that one call makes
 _FEWEST_RUNS = 5

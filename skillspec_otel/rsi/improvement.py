@@ -13,10 +13,11 @@ import yaml
 from msgspec import Meta, Struct
 
 from skillspec_otel.model.errors import InputError, file_errors
+from skillspec_otel.model.kinds import REQUIREMENT
 from skillspec_otel.model.text import markdown_text
 from skillspec_otel.rsi.observations import REPEATED_WORK
 from skillspec_otel.rsi.rules import Finding
-from skillspec_otel.rsi.trace import REQUIREMENT, Renames, Trace
+from skillspec_otel.rsi.trace import Renames, Trace
 
 _Amount = Annotated[float, Meta(ge=0, le=1e300)]
 _MOST_ALIASES = 16

@@ -10,10 +10,11 @@ import msgspec
 from skillspec_otel.ingest.load import RunLoader
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import NotFoundError
+from skillspec_otel.model.kinds import SKILL
 from skillspec_otel.model.records import DECISION, RSI, Fields
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.text import counted
-from skillspec_otel.rsi.trace import SKILL, Trace
+from skillspec_otel.rsi.trace import Trace
 from skillspec_otel.system.workers import Workers
 
 if TYPE_CHECKING:

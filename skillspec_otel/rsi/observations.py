@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.scores import VERDICT_METRIC
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import parse_time
-from skillspec_otel.rsi.trace import MODEL, WORK, Item, Renames, Subject, Trace, is_number, no_whole_trace
+from skillspec_otel.rsi.trace import WORK, Item, Renames, Subject, Trace, is_number, no_whole_trace
 
 REPEATED_WORK = "repeated_work/v1"
 """Counted here, with a target of 0: calls and loads that repeat an earlier one of the run, with the same data."""
@@ -46,6 +47,8 @@ class Observation(Struct):
     """By subject."""
     repeated_item: str | None
     bad_scores: int = 0
+    time_ns: int | None = None
+    """Of its first item that has one."""
 
     def of_kind(self, kind: str) -> str:
         return ", ".join(sorted(name_of(c.id, version) for c, version in self.versions.items() if c.kind == kind))
@@ -85,7 +88,34 @@ def observe_all(traces: Iterable[Trace], renames: Renames | None) -> Observed:
         notes.append(f"Left out {counted(bad, 'score')} with no number for a value or target; `rsi check` names them.")
     if not observations:
         raise no_whole_trace()
-    return Observed(observations, notes)
+    return Observed(observations, notes + fill_in_model_versions(observations))
+
+
+def fill_in_model_versions(runs: list[Observation]) -> list[str]:
+    """A call that failed or was streamed may not tell its model's version, and is no other model for that.
+
+    It gets the only version that the other runs name, or the only one that was in use at its time. Returns notes.
+    """
+    times_of_use: dict[Component, dict[str, list[int]]] = {}
+    for run in runs:
+        for component, version in run.versions.items():
+            if component.kind == MODEL and version:
+                times_of_use.setdefault(component, {}).setdefault(version, []).append(run.time_ns or 0)
+    filled = unknown = 0
+    for model, times in times_of_use.items():
+        periods = {version: range(min(used), max(used) + 1) for version, used in times.items()}
+        for run in (run for run in runs if run.versions.get(model) == ""):
+            in_use = [v for v, period in periods.items() if len(periods) == 1 or (run.time_ns or -1) in period]
+            if len(in_use) == 1:
+                run.versions[model], filled = in_use[0], filled + 1
+            else:
+                unknown += 1
+    notes = []
+    if filled:
+        notes.append(f"In {counted(filled, 'run')} a model gave no version, so it was taken from the other runs.")
+    if unknown:
+        notes.append(f"In {counted(unknown, 'run')} a model gave no version, and it may have been any of several.")
+    return notes
 
 
 def _observe(
@@ -97,6 +127,8 @@ def _observe(
     several: dict[Component, set[str]] = {}
     work_done: set[tuple[str, bytes]] = set()
     for item in trace.items():
+        if run.time_ns is None and item.time:
+            run.time_ns = parse_time(item.time)
         if item.is_evaluation:
             if type(item.score) is dict and type(name := item.score.get("name")) is str:
                 scores.setdefault(renames.get(name, name), []).append(item)

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from skillspec_otel.model.errors import InputError, NotFoundError
+from skillspec_otel.model.kinds import CASE
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
 from skillspec_otel.model.text import printable
-from skillspec_otel.rsi.trace import CASE, Trace
+from skillspec_otel.rsi.trace import Trace
 
 COMPACTED = "[compacted]"
 AUTHOR_BUDGET = 200_000  # how much of a projection a model is shown, unless told

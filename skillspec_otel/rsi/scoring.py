@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.rsi.observations import Component, Observation, name_of, observe_all
 from skillspec_otel.rsi.stats import np, score_of
-from skillspec_otel.rsi.trace import MODEL, Renames, Trace
+from skillspec_otel.rsi.trace import Renames, Trace
 
 
 class Score(Struct):

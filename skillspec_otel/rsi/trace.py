@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct, field
 
 from skillspec_otel.model.errors import NotFoundError
+from skillspec_otel.model.kinds import CASE, MODEL, PROMPT, REQUIREMENT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.records import RSI, Fields, fields_of, is_rsi_header
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
 from skillspec_otel.runs import trust
 
-MODEL, SKILL, PROMPT, REQUIREMENT, CASE = "model.invoke", "skill.load", "prompt.apply", "requirement", "evaluation.case"
-WORK = ("tool.call", "service.response", SKILL)
+WORK = (TOOL, SERVICE, SKILL)
 ACTIONS = frozenset([MODEL, PROMPT, REQUIREMENT, CASE, *WORK])
 """The shared kinds that take a label."""
 
