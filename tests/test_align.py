@@ -149,12 +149,38 @@ def test_an_aligner_error_is_no_verdict(spec, run_with):
     assert (errored["verdict"], errored["reason"]) == (None, "aligner_error")
 
 
+def commit_spec(spec, text):
+    spec.write_text(text)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in ["init"], ["add", "-A"], [*identity, "commit", "-m", "edit"]:
+        subprocess.run([peer("git"), "-C", spec.parent, *command], check=True, capture_output=True)
+
+
+def test_the_history_of_an_imported_skill_with_code_and_a_version_that_will_not_load(tmp_path):
+    (tmp_path / "prose").mkdir()
+    prose = (
+        "---\nname: rev\ndescription: Review\n---\n# Review\n\nRun this.\n\n```python\nimport os\nprint(os.name)\n```\n"
+    )
+    (tmp_path / "prose/SKILL.md").write_text(prose)
+    spec = tmp_path / "skill/skill.spec.yml"
+    subprocess.run(
+        [peer("skillspec"), "import-skill", tmp_path / "prose", "--out", spec], check=True, capture_output=True
+    )
+    commit_spec(spec, original := spec.read_text())
+    assert "deps.toml" in original
+    assert "imported-code" in original
+    run = decide(spec, "review it", tmp_path / "runs")
+    commit_spec(spec, original.replace("deps.toml", "gone/deps.toml"))
+    commit_spec(spec, original.replace("\ntitle: ", "\ntitle: New "))
+    gate = cli("align", run, "--spec", spec, "--spec-history", "--allow-unproven", "--json").json
+    assert (gate["runs"][0]["reason"], "@" in gate["runs"][0]["spec"]) == (None, True)
+    assert "1 older version of specs that would not load" in gate["notes"][0]
+    assert "gone/deps.toml missing" in gate["notes"][0]
+
+
 def test_a_changed_spec_and_its_history(tmp_path, spec, run_with):
     def commit(text):
-        spec.write_text(text)
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in ["init"], ["add", "-A"], [*identity, "commit", "-m", "edit"]:
-            subprocess.run([peer("git"), "-C", spec.parent, *command], check=True, capture_output=True)
+        commit_spec(spec, text)
 
     (spec.parent / "guide.md").write_text("first")
     imports = "imports:\n  guide: {path: guide.md, role: reference, load: always}\n"

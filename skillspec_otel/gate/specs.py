@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
+from skillspec_otel.model.text import counted, first_few
 from skillspec_otel.runs.overwriting import SPEC_SUFFIXES
 from skillspec_otel.runs.spec import fingerprint_of, read_skill_spec
 from skillspec_otel.system.names import is_file_name
@@ -28,7 +29,8 @@ class SpecFile(Struct, frozen=True):
 
 class Specs:
     def __init__(self, paths: Iterable[str], scratch: Scratch, *, use_history: bool) -> None:
-        self.notes: list[str] = []
+        self._notes: list[str] = []
+        self._invalid_versions: dict[str, str] = {}
         self._scratch = scratch
         self._use_history = use_history
         self._by_skill: dict[str, list[SpecFile]] = {}
@@ -38,6 +40,14 @@ class Specs:
                 known = self._by_skill.setdefault(read_skill_spec(file).id, [])
                 if not any(os.path.samefile(spec.path, file) for spec in known):
                     known.append(SpecFile(os.path.abspath(file), file))
+
+    @property
+    def notes(self) -> list[str]:
+        invalid = self._invalid_versions
+        if not invalid:
+            return self._notes
+        versions = f"{counted(len(invalid), 'older version')} of specs that would not load ({first_few(list(invalid))})"
+        return [*self._notes, f"Passed over {versions}. The first: {next(iter(invalid.values()))}."]
 
     def current(self, skill_id: str) -> list[SpecFile]:
         return self._by_skill.get(skill_id, [])
@@ -50,7 +60,7 @@ class Specs:
             self._versions[skill_id] = today, older
         known, past = self._versions[skill_id]
         while fingerprint not in known and (old := next(past, None)):
-            with _unless_invalid():
+            with self._noted_if_invalid(old):
                 known.setdefault(fingerprint_of(old.path), old)
         return known.get(fingerprint)
 
@@ -64,44 +74,44 @@ class Specs:
             try:
                 read_skill_spec(file)
             except InputError as error:  # its runs then have an unknown spec, which nothing forgives
-                self.notes.append(f"Passed over {error.place}: {error.problem}.")
+                self._notes.append(f"Passed over {error.place}: {error.problem}.")
             else:
                 yield file
 
     def _history(self, spec: SpecFile) -> Iterator[SpecFile]:
         top = _git(os.path.dirname(spec.path), "rev-parse", "--show-toplevel")
         if top is None:
-            self.notes.append(f"{spec.name} is not in a git repository, so it has no history to search.")
+            self._notes.append(f"{spec.name} is not in a git repository, so it has no history to search.")
             return
         root = os.fsdecode(top.rstrip(b"\n"))
         if _git(root, "rev-parse", "--is-shallow-repository") == b"true\n":
-            self.notes.append(
+            self._notes.append(
                 "The clone is shallow, so older specs are missing. Fetch the whole history (fetch-depth: 0)."
             )
         for commit, name in _versions_of(spec.path, root):
             folder = self._scratch.new_path()
-            with _unless_invalid():
+            old = SpecFile(os.path.join(folder, name), f"{spec.name}@{commit[:12]}")
+            with self._noted_if_invalid(old):
                 if _check_out(root, commit, name, folder):
-                    for other in _beside(name, read_skill_spec(os.path.join(folder, name)).files):
+                    for other in _beside(name, read_skill_spec(old.path).files):
                         _check_out(root, commit, other, folder)
-                    yield SpecFile(os.path.join(folder, name), f"{spec.name}@{commit[:12]}")
+                    yield old
+
+    @contextmanager
+    def _noted_if_invalid(self, old: SpecFile) -> Iterator[None]:
+        """Not every commit holds a spec that loads. A program that hangs is another matter."""
+        try:
+            yield
+        except TimedOutError:
+            raise
+        except InputError as error:
+            self._invalid_versions[old.name] = error.problem.replace(old.path, old.name)
 
 
 def spec_files_at(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
     return sorted(str(file) for suffix in SPEC_SUFFIXES for file in Path(path).rglob(f"*{suffix}"))
-
-
-@contextmanager
-def _unless_invalid() -> Iterator[None]:
-    """Not every commit holds a valid spec. A program that hangs is another matter."""
-    try:
-        yield
-    except TimedOutError:
-        raise
-    except InputError:
-        pass
 
 
 def _versions_of(spec: str, root: str) -> list[tuple[str, str]]:

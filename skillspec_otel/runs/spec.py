@@ -25,11 +25,16 @@ class SkillSpec(msgspec.Struct, frozen=True):
     trace: TraceSettings | None = None
     imports: dict[str, dict[str, Any]] = {}
     resources: dict[str, dict[str, Any]] = {}
+    dependencies: dict[str, dict[str, Any]] = {}
+    code: dict[str, dict[str, Any]] = {}
 
     @property
     def files(self) -> list[str]:
-        """What it names beside itself."""
-        return [str(part["path"]) for part in (*self.imports.values(), *self.resources.values()) if "path" in part]
+        """What it names beside itself. `skillspec` loads no spec without them."""
+        parts = (*self.imports.values(), *self.resources.values(), *self.dependencies.values())
+        sources = (block.get("source") for block in self.code.values())
+        named = [part.get("path") for part in parts] + [each.get("file") for each in sources if isinstance(each, dict)]
+        return list(dict.fromkeys(name.strip() for name in named if isinstance(name, str) and name.strip()))
 
 
 def read_skill_spec(path: str) -> SkillSpec:
