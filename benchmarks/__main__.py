@@ -231,7 +231,10 @@ if __name__ == "__main__":
     compileall.compile_dir(ROOT / "skillspec_otel", quiet=1)  # as pip does when it installs a wheel
     with tempfile.TemporaryDirectory(prefix="skillspec-otel-bench-") as scratch:
         # A real Collector takes what both sides send, and then drops it.
-        dropping = {"processors": {"filter": {"traces": {"span": ["true"]}}}, "exporters": {"file": {"path": "none"}}}
+        dropping = {
+            "processors": {"filter": {"trace_conditions": ['span.name != ""']}},
+            "exporters": {"file": {"path": "none"}},
+        }
         with Collector(Path(scratch, "sink"), **dropping) as sink, StandIn() as discarding:
             discarding.requests = deque(maxlen=0)
             bench = Bench(Path(scratch), sink.endpoint, discarding.endpoint)

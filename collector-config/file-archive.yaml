@@ -8,9 +8,11 @@ receivers:
 
 processors:
   filter/runs_only:
-    traces:
-      span:
-        - attributes["skillspec.format"] == nil and attributes["harness_rsi.scope"] == nil and attributes["harness_rsi.kind"] == nil
+    trace_conditions:
+      - >-
+        span.attributes["skillspec.format"] == nil and
+        span.attributes["harness_rsi.scope"] == nil and
+        span.attributes["harness_rsi.kind"] == nil
 
 exporters:
   file:

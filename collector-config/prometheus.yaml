@@ -17,13 +17,18 @@ connectors:
           - {key: skillspec.route, default_value: none}
     spanevents:
       skillspec.violations:
-        description: Ledger rows that record a violation or a failed requirement.
+        description: Ledger rows that record a violation or a failed requirement, by skill and event.
         conditions:
           - IsMatch(attributes["skillspec.event"], "^(forbidden_action|forbidden_action_observed|forbid_violated|mcp_tool_call|native_search|requirement_failed)$$")
         attributes:
+          - {key: skillspec.skill.id, default_value: none}
           - key: skillspec.event
 
 processors:
+  # An event is counted by its own attributes, and the skill is on its span.
+  transform/skill_on_events:
+    trace_statements:
+      - set(spanevent.attributes["skillspec.skill.id"], span.attributes["skillspec.skill.id"]) where span.attributes["skillspec.skill.id"] != nil
   # The exporter adds a count to the one before only if it starts when that one ended.
   transform/add_up:
     metric_statements:
@@ -42,5 +47,6 @@ exporters:
 
 service:
   pipelines:
-    traces: {receivers: [otlp], exporters: [otlp_grpc, count]}
+    traces: {receivers: [otlp], exporters: [otlp_grpc]}
+    traces/counted: {receivers: [otlp], processors: [transform/skill_on_events], exporters: [count]}
     metrics: {receivers: [count], processors: [transform/add_up], exporters: [prometheus]}

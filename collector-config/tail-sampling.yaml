@@ -8,11 +8,9 @@ receivers:
 
 processors:
   filter/runs_only:
-    traces:
-      span: ['attributes["skillspec.format"] == nil']
+    trace_conditions: ['span.attributes["skillspec.format"] == nil']
   filter/no_runs:
-    traces:
-      span: ['attributes["skillspec.format"] != nil']
+    trace_conditions: ['span.attributes["skillspec.format"] != nil']
   tail_sampling:
     decision_wait: ${env:DECISION_WAIT:-30s}
     policies:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from skillspec_otel import config
@@ -28,6 +29,7 @@ def export_runs(
     to: PathLike | None = None,
     endpoint: str | None = None,
     protocol: str | None = None,
+    otlp_headers: Mapping[str, str] | None = None,
     new: bool = False,
     final: bool = False,
     idle: float | None = None,
@@ -49,10 +51,11 @@ def export_runs(
     says what became of each.
     """
     config.check_names(access, Access)
-    workers, destination = _as_workers(workers), config.destination(to, endpoint, protocol, access.get("deadline"))
+    workers = _as_workers(workers)
+    destination = config.destination(config.Sending(to, endpoint, protocol, otlp_headers, access, verify))
     if verify is not None and isinstance(destination, str):
         raise InputError("--verify", "spans that go to a file cannot be read back", "Choose a file or a backend")
-    backend = None if verify is None else config.query_target(verify, access)
+    backend = None if verify is None else config.query_settings(verify, access)
     inputs, since_ns = config.paths_or_default(paths), parse_moment(since, time.time_ns(), "--since")
     policy = config.policy_of(content, mask, keep)
     options = config.export_options(policy, profile, restamp=restamp, idle=idle, final=final)

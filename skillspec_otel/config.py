@@ -12,13 +12,13 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, cast
 
 from msgspec.structs import replace
 
 from skillspec_otel import project
 from skillspec_otel.backends import settings
-from skillspec_otel.backends.settings import SendSettings, Target
+from skillspec_otel.backends.settings import QuerySettings, SendSettings, Target
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.project_file import project_folder
 from skillspec_otel.model.times import Moment, parse_moment
@@ -34,12 +34,15 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 DEFAULT_DEADLINE_S = 3600.0
+TOKEN_VARIABLE, USER_VARIABLE = "SKILLSPEC_OTEL_TOKEN", "SKILLSPEC_OTEL_USER"
 _QUERY_TIMEOUT_S = 120.0
 
 
 class Access(TypedDict, total=False):
-    """What a backend's query API needs. The OTLP exporter's credentials are for another server, and are never used."""
+    """What a backend needs from those who call it. `send_settings` says when it goes to the OTLP endpoint too."""
 
+    backend: str | None
+    """The kind of query API, if it should not be detected."""
     headers: Mapping[str, str] | None
     token: str | None
     user: str | None
@@ -49,10 +52,23 @@ class Access(TypedDict, total=False):
     """In seconds, for all the sending or all the pulling."""
 
 
+class Sending(NamedTuple):
+    """The options that say where spans go, and with what."""
+
+    to: PathLike | None = None
+    endpoint: str | None = None
+    protocol: str | None = None
+    otlp_headers: Mapping[str, str] | None = None
+    access: Access = Access()
+    query_url: str | None = None
+    """The query API that the same command calls, if any."""
+
+
 class Telemetry(Access, total=False):
     """Which backend to pull from, and which runs to take from it or from files."""
 
     from_url: str | None
+    project: str | Iterable[str] | None
     run: str | Iterable[str] | None
     trace: str | Iterable[str] | None
     since: Moment | None
@@ -79,6 +95,10 @@ def check_names(options: Mapping[str, object], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
+def access_among(options: Mapping[str, Any]) -> Access:
+    return cast(Access, {name: options[name] for name in Access.__annotations__})
+
+
 def paths_or_default(paths: Paths | None) -> tuple[str, ...]:
     from skillspec_otel.runs.find import DEFAULT_FOLDER, default_paths
 
@@ -90,29 +110,37 @@ def paths_or_default(paths: Paths | None) -> tuple[str, ...]:
     return tuple(map(os.path.relpath, filter(os.path.isdir, in_project))) or default_paths()
 
 
-def destination(
-    to: PathLike | None, endpoint: str | None, protocol: str | None, deadline: float | None = None
-) -> str | SendSettings:
+def destination(sending: Sending) -> str | SendSettings:
     """Where spans go: a file, `-` for standard output, or a backend. An option beats the OTEL_* variables."""
-    if to is not None and endpoint is not None:
+    if sending.to is not None and sending.endpoint is not None:
         raise InputError("--to", "a file does not go with --endpoint", "Choose a file or a backend")
-    if to is not None:
+    if sending.to is not None:
         from skillspec_otel.runs.overwriting import check_is_no_runs_file
 
-        check_is_no_runs_file(checked_path(to, "--to"), "--to")
-        return os.fspath(to)
-    exporter = "otlp" if endpoint is not None else settings.chosen_exporter(os.environ)
+        check_is_no_runs_file(checked_path(sending.to, "--to"), "--to")
+        return os.fspath(sending.to)
+    exporter = "otlp" if sending.endpoint is not None else settings.chosen_exporter(os.environ)
     if exporter == "none":
         advice = "Give --endpoint or --to, or set it to otlp"
         raise InputError(settings.EXPORTER_VARIABLE, "it is none, so nothing would be sent", advice)
-    if exporter == "console":
-        return "-"
-    sending = send_settings(endpoint, protocol)
-    return replace(sending, target=replace(sending.target, give_up_at=_give_up_at(deadline)))
+    return "-" if exporter == "console" else send_settings(sending)
 
 
-def send_settings(endpoint: str | None, protocol: str | None) -> SendSettings:
-    return settings.send_settings(project.with_users_endpoint(os.environ, endpoint), endpoint, protocol)
+def send_settings(sending: Sending) -> SendSettings:
+    """Credentials for a query API go to the endpoint only if that is the same server, as with Phoenix and MLflow."""
+    environ = project.with_users_endpoint(os.environ, sending.endpoint)
+    chosen = settings.send_settings(environ, sending.endpoint, sending.protocol)
+    target, headers = chosen.target, dict(chosen.target.headers)
+    if sending.query_url is None:
+        headers |= _headers_in(sending.access)
+        target = replace(target, ca_file=_ca_file_in(sending.access) or target.ca_file)
+    elif (query := query_settings(sending.query_url, sending.access).target).has_origin_of(target):
+        # One server may take one key for reading and another for writing.
+        headers |= {name: value for name, value in query.headers if name != "authorization" or name not in headers}
+        target = replace(target, ca_file=target.ca_file or query.ca_file)
+    headers.update(settings.checked_headers(sending.otlp_headers or {}, "--otlp-header"))
+    give_up_at = _give_up_at(sending.access.get("deadline"))
+    return replace(chosen, target=replace(target, headers=tuple(headers.items()), give_up_at=give_up_at))
 
 
 def is_endpoint_set() -> bool:
@@ -121,22 +149,20 @@ def is_endpoint_set() -> bool:
     return is_named and settings.chosen_exporter(os.environ) == "otlp"
 
 
-def query_target(url: str, access: Access) -> Target:
+def query_settings(url: str, access: Access, projects: str | Iterable[str] | None = None) -> QuerySettings:
+    """The OTLP exporter's credentials are never used here."""
     url, headers = settings.split_credentials(url, "the backend's URL")
-    if user := access.get("user"):
-        headers |= settings.basic_auth(user)
-    if token := access.get("token"):
-        headers["authorization"] = f"Bearer {token.strip()}"
-    if tenant := access.get("tenant"):
-        headers["x-scope-orgid"] = tenant
-    ca_cert = access.get("ca_cert")
-    return Target(
+    headers |= _headers_in(Access(token=os.environ.get(TOKEN_VARIABLE), user=os.environ.get(USER_VARIABLE)))
+    if (kind := access.get("backend")) not in (None, *settings.BACKENDS):
+        raise InputError("--backend", f"{kind!r} is not a choice", f"Use one of {', '.join(settings.BACKENDS)}")
+    target = Target(
         url=url,
-        headers=settings.checked_headers({**headers, **(access.get("headers") or {})}, "the backend's headers"),
-        ca_file=os.fspath(ca_cert) if ca_cert else None,
+        headers=tuple((headers | _headers_in(access)).items()),
+        ca_file=_ca_file_in(access),
         timeout_s=_QUERY_TIMEOUT_S,
         give_up_at=_give_up_at(access.get("deadline")),
     )
+    return QuerySettings(target, kind, None if projects is None else as_strings(projects))
 
 
 def source_of(paths: Paths | None, boundary: PathLike | None = None, **options: Unpack[Telemetry]) -> Source:
@@ -158,8 +184,10 @@ def source_of(paths: Paths | None, boundary: PathLike | None = None, **options: 
     if selection.since_ns and selection.until_ns and selection.since_ns >= selection.until_ns:
         raise InputError("--since", "it is not before --until", "Swap them")
     url = options.get("from_url")
+    if url is None and (options.get("project") is not None or options.get("backend") is not None):
+        raise InputError("--project and --backend", "they say how to pull from a backend", "Add --from URL")
     return Source(
-        backend=None if url is None else query_target(url, options),
+        backend=None if url is None else query_settings(url, options, options.get("project")),
         boundary=None if boundary is None else _boundary(boundary),
         paths=() if paths is None and url is not None else paths_or_default(paths),
         selection=selection,
@@ -199,6 +227,19 @@ def export_options(
         resource=settings.resource_settings(os.environ),
         link=settings.traceparent(os.environ),
     )
+
+
+def _headers_in(access: Access) -> dict[str, str]:
+    headers = settings.basic_auth(user) if (user := access.get("user")) else {}
+    if token := access.get("token"):
+        headers["authorization"] = f"Bearer {token.strip()}"
+    if tenant := access.get("tenant"):
+        headers["x-scope-orgid"] = tenant
+    return dict(settings.checked_headers({**headers, **(access.get("headers") or {})}, "the backend's headers"))
+
+
+def _ca_file_in(access: Access) -> str | None:
+    return os.fspath(ca_cert) if (ca_cert := access.get("ca_cert")) else None
 
 
 def _give_up_at(deadline_s: float | None) -> float:

@@ -23,7 +23,7 @@ _MOST_BYTES = 2**20
 _LISTS = ("spec", "mask", "keep")
 _ONLY_THE_USERS = ("endpoint", "protocol", "otlp-headers", "keep")
 _IN_NO_FILE = (
-    *("from", "header", "token", "user", "tenant", "ca-cert", "verify", "publish", "with"),
+    *("from", "header", "otlp-header", "token", "user", "tenant", "ca-cert", "verify", "publish", "with"),
     *("to", "out", "state", "junit", "markdown", "html", "reports"),
 )
 _NOT_SEARCHED = ("node_modules", "venv", "__pycache__", ".git", ".venv", ".skillspec")

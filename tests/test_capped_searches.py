@@ -12,7 +12,7 @@ from skillspec_otel.backends.searching import Searcher
 from tests.support.command import cli
 from tests.support.runs import make_run
 from tests.support.servers import Jaeger, eventually
-from tests.support.stand_ins import StandIn, Tempo, relay
+from tests.support.stand_ins import StandIn, Tempo, on_time, relay
 
 HOUR_AGO_MS = int(time.time() - 3600) * 1000
 KEEPING = {
@@ -44,7 +44,7 @@ def found_by_searching(count, most, keeping, seed=0):
         downloaded.extend(hits)
         return Reply("", {name for _, name in hits}, {name: start for start, name in hits})
 
-    searcher = Searcher("the store", 2**63)
+    searcher = Searcher("the store")
     found = {name for reply in searcher.every_hit(ask, 16 * 10**17, 4 * 10**18) for name in reply.trace_ids}
     assert searcher.errors == []
     return len(found) / count, len(downloaded) / count
@@ -87,9 +87,22 @@ def test_zipkin_behind_a_silent_cap(tmp_path, running, zipkin, monkeypatch):
 
 
 def test_the_tempo_stand_in_behind_a_silent_cap(tmp_path, running):
-    tempo = running(Tempo())
+    tempo = running(Tempo(arrival_s=on_time))
     export_singly(tmp_path / "runs", 12, tempo.endpoint)
     assert len(import_runs(from_url=running(capping(tempo.url, 5)).url, since="2h", out=tmp_path / "out").runs) == 12
+
+
+def test_a_store_that_reads_three_index_rows_a_trace_is_asked_for_more():
+    """As on Cassandra. All in one millisecond, so that no shorter window can tell."""
+    start_ns, traces, spans_a_trace = 17 * 10**17, 1500, 100
+
+    def ask(since_ns, until_ns, limit):
+        rows = min(3 * limit, traces * spans_a_trace) if since_ns <= start_ns <= until_ns else 0
+        starts_ns = {str(row // spans_a_trace): start_ns for row in range(rows)}
+        return Reply("", set(starts_ns), starts_ns, mentions=rows)
+
+    replies = Searcher("the store").every_hit(ask, 16 * 10**17, 18 * 10**17)
+    assert len({name for reply in replies for name in reply.trace_ids}) == traces
 
 
 def test_a_store_that_ignores_the_window_is_not_believed_but_its_runs_go_through(tmp_path, running):

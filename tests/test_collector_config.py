@@ -1,4 +1,4 @@
-"""Every shipped config is valid, and carries a run. tempo.yaml and zipkin.yaml carry the corpus in test_pull."""
+"""Every shipped config is valid, and carries a run. tempo.yaml and zipkin.yaml carry the corpus in other tests."""
 
 import subprocess
 
@@ -23,6 +23,13 @@ def test_it_validates(tmp_path, name):
     subprocess.run(
         [peer("otelcol"), "validate", "--config", ROOT / "collector-config" / name], check=True, cwd=tmp_path
     )
+
+
+@pytest.mark.parametrize("name", ["file-archive.yaml", "tail-sampling.yaml", "prometheus.yaml"])
+def test_it_starts_with_nothing_deprecated(tmp_path, running, name):
+    collector = running(Collector(tmp_path, name, {"METRICS": f"127.0.0.1:{free_port()}"}))
+    assert "deprecated" not in collector.log.read_text().lower()
+    assert "span:" not in (ROOT / "collector-config" / name).read_text().partition("tail_sampling:")[0]
 
 
 def test_a_burst_of_2000_runs_all_come_back_with_one_search(tmp_path, running):
@@ -92,7 +99,8 @@ def test_prometheus_counts_add_up(tmp_path, jaeger, running):
         export_runs(run, endpoint=collector.endpoint, verify=jaeger.url)
     lines = get(f"http://{address}/metrics").decode().splitlines()
     assert [line[-2:] for line in lines if line.startswith("skillspec_runs_total") and 'route="read"' in line] == [" 3"]
-    assert [line[-2:] for line in lines if line.startswith("skillspec_violations_total")] == [" 3"]
+    (violations,) = (line for line in lines if line.startswith("skillspec_violations_total"))
+    assert ('skillspec_skill_id="test.skill"' in violations, violations[-2:]) == (True, " 3")
 
 
 def test_the_compose_collector_feeds_both_backends(tmp_path, jaeger, running):

@@ -23,7 +23,7 @@ from tests.support.dialects import DIALECTS, every_dialect
 from tests.support.peers import shared
 from tests.support.runs import contents, corpus_runs, make_run
 from tests.support.servers import Collector
-from tests.support.spans import attributes, read_spans
+from tests.support.spans import attributes, exported, imported, read_spans
 from tests.support.stand_ins import StandIn
 
 # Counted apart from our readers, by walking each file's JSON.
@@ -101,6 +101,16 @@ def as_grafana(lines):
     return text.replace(b"resourceSpans", b"batches").replace(b"scopeSpans", b"instrumentationLibrarySpans")
 
 
+def behind(prefix, suffix=b""):
+    return lambda lines: b"".join(prefix + line + suffix + b"\n" for line in [b"starting {up}", *lines.splitlines()])
+
+
+def in_pieces(lines):
+    """As container runtimes cut long lines: each piece, and whether it is the last."""
+    texts = lines.decode().splitlines()
+    return [(text[at : at + 16_384], at + 16_384 >= len(text)) for text in texts for at in range(0, len(text), 16_384)]
+
+
 OTHERS = b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"traceId":"01"}]}]}]}\n{"resourceMetrics":[]}\n'
 FORMS = {
     "one document": lambda lines: json.dumps(merged(lines)).encode(),
@@ -116,6 +126,19 @@ FORMS = {
     "Jaeger v3": lambda lines: json.dumps({"result": merged(lines)}).encode(),
     "Tempo v2": lambda lines: json.dumps({"trace": merged(as_base64(lines)), "metrics": {}}).encode(),
     "logs and metrics between": lambda lines: OTHERS + lines.replace(b"\n", b"\n" + OTHERS),
+    "a resource to a line": lambda lines: "\n".join(map(json.dumps, merged(lines)["resourceSpans"])).encode(),
+    "docker compose logs": behind(b"\x1b[36mcollector-1  |\x1b[0m "),
+    "kubectl --timestamps": behind(b"2027-01-02T11:09:37.256767123Z "),
+    "a logger's text on both sides": behind(b"[otel.javaagent 2027-01-02] [main] INFO {app=a} - ", b" [trace=]\r"),
+    "a log of JSON records": lambda lines: "\n".join(
+        json.dumps({"level": "INFO", "message": line}) for line in lines.decode().splitlines()
+    ).encode(),
+    "Docker's own log": lambda lines: "\n".join(
+        json.dumps({"log": piece + "\n" * is_last, "stream": "stdout"}) for piece, is_last in in_pieces(lines)
+    ).encode(),
+    "a Kubernetes node's log": lambda lines: "".join(
+        f"2027-01-02T11:09:37Z stdout {'PF'[is_last]} {piece}\n" for piece, is_last in in_pieces(lines)
+    ).encode(),
     "gzip": gzip.compress,
     "zstd": zstd.compress,
     "CRLF, blank lines and a mark": lambda lines: b"\xef\xbb\xbf" + lines.replace(b"\n", b"\r\n\r\n"),
@@ -302,6 +325,81 @@ def test_python_zipkin_exporters_annotations(tmp_path):
     (tmp_path / "zipkin").write_text(json.dumps([spans]) + "\0\0")
     (back,) = import_runs(tmp_path / "zipkin", out=tmp_path / "out").runs
     assert contents(back.path, derived=False) == contents(run, derived=False)
+
+
+@pytest.mark.parametrize("tag", ["batches", "resourceSpans", "traceID", "TraceId", "spans", "data", "trace_info"])
+@pytest.mark.parametrize("dialect", ["Zipkin", "Python console", "ClickHouse"])
+def test_a_users_own_key_does_not_choose_the_dialect(tmp_path, dialect, tag):
+    export_runs(make_run(tmp_path), to=tmp_path / "otlp")
+    text = dict(every_dialect(tmp_path / "otlp"))[dialect].replace(b'"skillspec.policy"', b'"%b"' % tag.encode())
+    (tmp_path / "spans").write_text(
+        json.dumps(json.loads(text), sort_keys=True) if dialect == "Zipkin" else text.decode()
+    )
+    assert [run.status for run in import_runs(tmp_path / "spans", out=tmp_path / "out").runs] == ["complete"]
+
+
+IDS = {"traceId": "a" * 32, "spanId": "b" * 16}
+UNKNOWN = {
+    "attributes as an object": {**IDS, "startTimeUnixNano": 1, "attributes": {"a": 1}},
+    "a JavaScript span": {"name": "chat", "_spanContext": IDS},
+    "observations": {"data": [{"id": "b" * 16, "traceId": "a" * 32, "type": "GENERATION"}]},
+    "a list of traces": {"traces": [{"traceID": "a" * 32, "rootServiceName": "a"}]},
+    "other batches": {"batches": [{"size": 3}]},
+    "ClickHouse's logs": {"TraceId": "a" * 32, "SpanId": "b" * 16, "Body": "hello"},
+}
+
+
+@pytest.mark.parametrize("name", UNKNOWN)
+def test_an_unknown_format_is_called_that_and_never_damaged_or_empty(tmp_path, name):
+    export_runs(make_run(tmp_path), to=(folder := tmp_path / "folder") / "otlp")
+    (folder / "other").write_text(json.dumps(UNKNOWN[name]))
+    out = ["--out", tmp_path / "out"]
+    assert "any format that this tool knows" in cli("import", folder / "other", *out, code=2).stderr
+    assert "1 file in no format that this tool knows" in cli("import", folder, *out).stderr
+    (folder / "other").write_text(json.dumps(UNKNOWN[name] | {"skillspec.run.key": "a"}))
+    assert cli("import", folder, *out, "--json", code=2).statuses == ["complete"]
+
+
+def test_a_span_with_no_ids_among_good_ones_is_damage(tmp_path):
+    (tmp_path / "spans").write_text(json.dumps([{"traceId": "a" * 32, "id": "b" * 16}, {"name": "no ids"}]))
+    assert "lacks members" in cli("import", tmp_path, "--out", tmp_path / "out", code=2).stderr
+
+
+def test_a_log_line_that_was_cut_is_named_and_other_lines_are_counted(tmp_path):
+    for name in "whole", "cut":
+        export_runs(make_run(tmp_path, name), to=tmp_path / f"{name}.spans")
+    lines = (tmp_path / "cut.spans").read_bytes()[:2000] + b"\n" + (tmp_path / "whole.spans").read_bytes()
+    (tmp_path / "log").write_bytes(behind(b"app-1  | ")(lines))
+    result = cli("import", tmp_path / "log", "--out", tmp_path / "out", "--json", code=2)
+    assert result.statuses == ["incomplete", "complete"]
+    assert "log, line 2" in result.stderr
+    assert "1 line of other text" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"phoenix/{run}-run.{form}.json" for run in ("rsi", "skillspec") for form in ("otlpv1", "spans")),
+        *(f"mlflow/{name}.json" for name in ("batchGet", "rsi-run.get", "skillspec-run.get")),
+    ],
+)
+def test_saved_replies_of_phoenix_and_mlflow_in_format_1(tmp_path, name):
+    assert [run.status for run in import_runs(shared(f"backend-samples/{name}"), out=tmp_path).runs] == ["complete"]
+
+
+def test_what_mlflow_did_to_format_1_is_given_as_the_cause(tmp_path):
+    reply = json.loads(shared("backend-samples/mlflow/skillspec-run.get.json").read_text())
+    for pair in (pair for span in reply["trace"]["spans"] for pair in span["attributes"]):
+        if pair["key"].endswith("ledger.tail"):
+            pair["value"] = {"string_value": "\r\n"}
+    (tmp_path / "reply").write_text(json.dumps(reply))
+    assert "MLflow parsed JSON" in cli("import", tmp_path / "reply", "--out", tmp_path / "out", code=3).stderr
+
+
+def test_a_seals_hashes_are_not_taken_for_strings_that_were_cut(tmp_path):
+    spans = exported(make_run(tmp_path))
+    spans[-1]["attributes"] = [pair for pair in spans[-1]["attributes"] if not pair["key"].endswith(".tail")]
+    assert "cut at" not in " ".join(imported(spans, tmp_path / "out").runs[0].problems)
 
 
 TEXT = st.text('ab"\\,:[]{} é', max_size=6) | st.just('},{"traceId":"0"')

@@ -1,4 +1,4 @@
-"""Pulling from Jaeger, Zipkin and the Tempo stand-in, and the Collector configs in front of them."""
+"""Pulling from Jaeger and Zipkin, and the Collector configs in front of them."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ from tests.support.peers import shared
 from tests.support.runs import contents, corpus_runs, make_run
 from tests.support.servers import Collector, Jaeger, eventually, forwarding_to, free_port, get, transform
 from tests.support.spans import assert_corpus_is_in, exported, imported
-from tests.support.stand_ins import StandIn, Tempo, relay
+from tests.support.stand_ins import StandIn, relay
 
 
 def corpus_ids():
@@ -55,29 +55,6 @@ def test_zipkin(tmp_path, zipkin):
     assert_corpus_is_in(tmp_path / "found")
 
 
-@pytest.mark.parametrize("has_v2", [True, False])
-def test_the_tempo_stand_in(tmp_path, running, has_v2):
-    tempo = running(Tempo(has_v2=has_v2, tenant="team", most_hits=40))
-    collector = running(Collector(tmp_path, "tempo.yaml", {"TEMPO_OTLP": tempo.endpoint, "TEMPO_TENANT": "team"}))
-    export_runs(shared("corpus"), endpoint=collector.endpoint, verify=tempo.url, tenant="team")
-    pull_corpus(tempo.url, tmp_path / "by-id", run=corpus_ids(), tenant="team")
-    assert (
-        "credentials and the tenant" in cli("import", "--from", tempo.url, "--run=a", "--out", tmp_path, code=4).stderr
-    )
-
-
-def test_a_search_is_never_left_capped(tmp_path, running):
-    tempo, day_ago_ms = running(Tempo(most_hits=12)), int(time.time() - 86_400) * 1000
-    for number in range(50):
-        make_run(tmp_path / "spread", f"run-{number}", rows=[], time_ms=day_ago_ms - number * 40_000_000)
-    export_runs(tmp_path / "spread", endpoint=tempo.endpoint)
-    assert len(import_runs(from_url=tempo.url, since="30d", out=tmp_path / "out").runs) == 50
-    for number in range(20):
-        make_run(tmp_path / "burst", f"burst-{number}", rows=[], time_ms=day_ago_ms)
-    export_runs(tmp_path / "burst", endpoint=tempo.endpoint)
-    assert "one second holds more" in cli("import", "--from", tempo.url, "--since=2d", "--out", tmp_path, code=4).stderr
-
-
 def test_jaegers_limit_is_raised_or_lowered_as_needed(tmp_path, running, monkeypatch):
     jaeger = running(Jaeger(tmp_path / "jaeger", "memory", most_traces=100))
     for number in range(30):
@@ -86,15 +63,6 @@ def test_jaegers_limit_is_raised_or_lowered_as_needed(tmp_path, running, monkeyp
     for first_limit in 5000, 10:
         monkeypatch.setattr(searching, "_FIRST_LIMIT", first_limit)
         assert len(import_runs(from_url=jaeger.url, since="2026-01-01", out=tmp_path / str(first_limit)).runs) == 30
-
-
-def test_a_trace_that_tempo_cut_is_incomplete(tmp_path, running):
-    tempo = running(Tempo(most_spans=3))
-    export_runs(make_run(tmp_path), endpoint=tempo.endpoint)
-    assert (
-        "max_bytes_per_trace"
-        in cli("import", "--from", tempo.url, "--run=run-1", "--out", tmp_path / "o", code=3).stderr
-    )
 
 
 @pytest.fixture
@@ -122,7 +90,7 @@ def test_a_collector_that_cuts_strings_shorter_is_named(tmp_path, jaeger, cuttin
     ("processors", "code", "words"),
     [
         ({}, 0, "128 events on a span arrive whole"),
-        ({"filter": {"traces": {"spanevent": ["true"]}}}, 1, "--profile attributes"),
+        ({"filter": {"trace_conditions": ['spanevent.name != ""']}}, 1, "--profile attributes"),
         (
             {
                 "tail_sampling": {
@@ -133,8 +101,8 @@ def test_a_collector_that_cuts_strings_shorter_is_named(tmp_path, jaeger, cuttin
             1,
             "tail-sampling.yaml",
         ),
-        ({"filter": {"traces": {"span": ['start_time < Now() - Duration("1h")']}}}, 0, "--restamp"),
-        ({"filter": {"traces": {"span": ["true"]}}}, 1, "nothing arrived"),
+        ({"filter": {"trace_conditions": ['span.start_time < Now() - Duration("1h")']}}, 0, "--restamp"),
+        ({"filter": {"trace_conditions": ['span.name != ""']}}, 1, "nothing arrived"),
     ],
 )
 def test_doctor_names_what_a_path_does(tmp_path, jaeger, running, processors, code, words):
@@ -159,7 +127,7 @@ def test_doctor_shows_settings_and_no_secret(monkeypatch):
 
 
 def test_the_attributes_profile_survives_a_backend_without_events(tmp_path, jaeger, running):
-    dropping = {"filter": {"traces": {"spanevent": ["true"]}}}
+    dropping = {"filter": {"trace_conditions": ['spanevent.name != ""']}}
     collector = running(Collector(tmp_path, processors=dropping, exporters=forwarding_to(jaeger)))
     run = make_run(tmp_path, "no-events")
     said = cli("export", run, "--endpoint", collector.endpoint, "--verify", jaeger.url, "--wait=2s", code=3).stderr
@@ -249,9 +217,21 @@ def test_no_credential_is_printed_or_follows_a_redirect(tmp_path, running):
     assert elsewhere.requests == []
 
 
+def test_a_named_backend_need_not_answer_what_detection_asks(tmp_path, jaeger, running):
+    export_runs(make_run(tmp_path, "named", time_ms=int(time.time()) * 1000), endpoint=jaeger.endpoint)
+    gateway = running(StandIn(lambda r: relay(jaeger.url + r.target) if "/traces" in r.path else (404, b"")))
+    pull = ["import", "--from", gateway.url, "--out", tmp_path / "out"]
+    cli(*pull, "--run=named", code=4)
+    cli(*pull, "--run=named", "--backend=Jaeger")
+    assert "--service" in cli(*pull, "--since=1m", "--backend=jaeger", code=4).stderr
+    assert "named" in cli(*pull, "--since=1m", "--backend=jaeger", "--service=skillspec").stderr
+    assert "HTTP 404" in cli(*pull, "--since=1m", "--backend=phoenix", code=4).stderr
+    assert "no projects" in cli(*pull, "--since=1m", "--backend=jaeger", "--project=a", code=2).stderr
+
+
 def test_a_web_page_is_no_backend(tmp_path, running):
     page = running(StandIn(lambda _: (200, b"<html>")))
-    assert "Jaeger, Tempo or Zipkin" in cli("import", "--from", page.url, "--run=a", "--out", tmp_path, code=4).stderr
+    assert "name it with --backend" in cli("import", "--from", page.url, "--run=a", "--out", tmp_path, code=4).stderr
 
 
 @pytest.mark.parametrize(("filters", "code", "words"), [(["--run=a"], 4, "cannot connect"), ([], 2, "--since")])

@@ -1,18 +1,21 @@
-"""`export` believes only a clear yes."""
+"""What counts as delivered, and what goes to which server."""
 
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain, repeat
 
 import grpc
 import pytest
 from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
 from skillspec_otel import BackendError, export_runs, import_runs
 from skillspec_otel.backends import retry
 from skillspec_otel.backends.settings import send_settings
+from skillspec_otel.model.errors import RejectedError
 from tests.support.command import cli
 from tests.support.peers import peer
 from tests.support.runs import make_run
@@ -20,6 +23,7 @@ from tests.support.servers import Collector, forwarding_to, free_port
 from tests.support.stand_ins import StandIn, relay
 
 REJECTED = service.ExportTraceServiceResponse(partial_success={"rejected_spans": 2, "error_message": "too old"})
+PROTOBUF = {"content-type": "application/x-protobuf"}
 WARNED = service.ExportTraceServiceResponse(partial_success={"error_message": "just a warning"})
 
 
@@ -42,8 +46,14 @@ def test_each_protocol_reaches_jaeger_compressed(tmp_path, jaeger, monkeypatch, 
         ((200, REJECTED.SerializeToString()), "rejected 2 spans: too old"),
         ((200, {"partialSuccess": {"rejectedSpans": "1"}}), "rejected 1 span"),
         ((200, b"<!doctype html><form>Sign in"), "login page"),
-        ((200, b"", {"content-type": "text/html"}), "login page"),
-        ((200, b"Please sign in"), "login page"),
+        ((200, b"\n<html><title>Acme SSO</title>"), "login page: Acme SSO"),
+        ((200, b"Please sign in"), "Please sign in"),
+        ((200, {"error": "quota used up"}), "quota used up"),
+        ((202, {"message": "Unauthorized"}), "Unauthorized"),
+        ((200, {"success": False}), "with an error"),
+        ((422, {"detail": "no such team"}), "no such team"),
+        ((415, b""), "--protocol http/protobuf"),
+        ((400, Status(code=3, message="bad id").SerializeToString(), PROTOBUF), "HTTP 400: bad id."),
         ((302, b"", {"location": "/login"}), "redirects"),
         ((307, b"", {"location": "/v2/traces"}), "redirects"),
         ((401, b""), "credentials"),
@@ -59,10 +69,43 @@ def test_what_the_stock_exporters_call_success_is_a_failure(tmp_path, running, a
     assert len(server.requests) == 1
 
 
-def test_a_warning_is_no_failure(tmp_path, running):
-    assert export_runs(
-        make_run(tmp_path), endpoint=running(StandIn(lambda _: (200, WARNED.SerializeToString()))).endpoint
-    ).ok
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (200, WARNED.SerializeToString()),
+        (202, b"Accepted"),
+        (204, b""),
+        (200, b"", {"content-type": "text/html"}),
+        (200, b"OK", {"content-type": "text/html"}),
+        (201, b"Created 6 spans, 0 errors"),
+        *((200, text) for text in (b"null", b"[]", b"true", b'"ok"', b"{}", b'{"partialSuccess":null}')),
+        (200, {"status": "ok", "errors": [], "success": True}),
+    ],
+)
+def test_a_harmless_answer_is_no_failure(tmp_path, running, answer):
+    assert export_runs(make_run(tmp_path), endpoint=running(StandIn(lambda _: answer)).endpoint).ok
+
+
+def test_a_span_that_is_too_large_is_refused_in_the_servers_words(tmp_path, running):
+    server = running(StandIn(lambda _: (413, b"at most 10 bytes")))
+    assert "at most 10 bytes" in cli("export", make_run(tmp_path), "--endpoint", server.endpoint, code=4).stderr
+
+
+@pytest.mark.parametrize("command", [["export", "RUN"], ["evaluate", "run-1", "a/v1", "1", "--target=1"], ["doctor"]])
+def test_a_header_on_the_command_line_is_sent_and_beats_the_variable(tmp_path, running, monkeypatch, command):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-key=old,x-other=kept")
+    monkeypatch.setenv("SKILLSPEC_OTEL_TOKEN", "for-a-query-api")
+    server, run = running(StandIn()), make_run(tmp_path)
+    cli(*(run if word == "RUN" else word for word in command), "--endpoint", server.url, "--header=X-Key: new")
+    assert [server.requests[0].headers[name] for name in ("x-key", "x-other", "authorization")] == ["new", "kept", None]
+
+
+def test_two_servers_never_get_each_others_headers(tmp_path, jaeger, running):
+    taking, giving = running(StandIn()), running(StandIn(lambda request: relay(jaeger.url + request.target)))
+    servers = ["--endpoint", taking.url, "--verify", giving.url, "--wait=0s"]
+    cli("export", make_run(tmp_path, "apart"), *servers, "--header=x-read=r", "--otlp-header=x-write=w", code=3)
+    assert {(r.headers["x-read"], r.headers["x-write"]) for r in taking.requests} == {(None, "w")}
+    assert {(r.headers["x-read"], r.headers["x-write"]) for r in giving.requests} == {("r", None)}
 
 
 def test_it_backs_off_and_obeys_retry_after(tmp_path, running, monkeypatch):
@@ -92,6 +135,17 @@ def test_a_request_that_is_too_large_is_halved(tmp_path, jaeger, running, protoc
     assert export_runs(run, endpoint=endpoint, protocol=protocol, verify=jaeger.url).ok
 
 
+@contextmanager
+def grpc_server(export):
+    handler = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+    name = "opentelemetry.proto.collector.trace.v1.TraceService"
+    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(name, handler)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    yield f"127.0.0.1:{port}"
+    server.stop(0)
+
+
 def test_grpc_retry_info_headers_and_partial_success(tmp_path, monkeypatch):
     calls, waits = [], []
     monkeypatch.setattr(retry.time, "sleep", waits.append)
@@ -106,15 +160,27 @@ def test_grpc_retry_info_headers_and_partial_success(tmp_path, monkeypatch):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "slow down")
         return REJECTED.SerializeToString()
 
-    handler = {"Export": grpc.unary_unary_rpc_method_handler(export)}
-    name = "opentelemetry.proto.collector.trace.v1.TraceService"
-    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(name, handler)])
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    with pytest.raises(BackendError, match="rejected 2 spans"):
-        export_runs(make_run(tmp_path), endpoint=f"http://127.0.0.1:{port}", protocol="grpc")
-    server.stop(0)
+    with grpc_server(export) as address, pytest.raises(BackendError, match="rejected 2 spans"):
+        export_runs(make_run(tmp_path), endpoint=f"http://{address}", protocol="grpc")
     assert (calls, waits) == (["a b", "a b"], [7])
+
+
+def test_throttling_with_no_retry_info_is_retried_whole_and_quoted(tmp_path, monkeypatch):
+    sizes, run = [], make_run(tmp_path)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_INSECURE", "true")
+
+    def export(body, context):
+        sizes.append(len(body))
+        if len(sizes) != 3:
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "RATE_LIMITED: ingestion rate limit exceeded")
+        return b""
+
+    with grpc_server(export) as address:
+        assert export_runs(run, endpoint=f"dns:///{address}", protocol="grpc").ok
+        with pytest.raises(BackendError, match="RATE_LIMITED") as raised:
+            export_runs(run, endpoint=address, protocol="grpc", deadline=1)
+    assert len(set(sizes)) == 1
+    assert not isinstance(raised.value, RejectedError)  # which --follow would not send again
 
 
 @pytest.fixture
@@ -179,6 +245,9 @@ def test_verify_fails_when_the_backend_swallows_spans(tmp_path, jaeger, running)
         ({"ENDPOINT": "https://h/otlp/", "TIMEOUT": "2500"}, "https://h/otlp/v1/traces", 2.5),
         ({"ENDPOINT": "https://h", "TRACES_ENDPOINT": "https://t/as-is", "TIMEOUT": "30"}, "https://t/as-is", 30),
         ({"PROTOCOL": "grpc"}, "http://localhost:4317", 10),
+        ({"PROTOCOL": "grpc", "ENDPOINT": "dns:///h:4317"}, "https://h:4317", 10),
+        ({"PROTOCOL": "grpc", "ENDPOINT": "dns:h:4317", "INSECURE": "true"}, "http://h:4317", 10),
+        ({"ENDPOINT": "dns:4318"}, "http://dns:4318/v1/traces", 10),
         ({"PROTOCOL": "grpc", "ENDPOINT": "h:4317"}, "https://h:4317", 10),
         ({"PROTOCOL": "grpc", "ENDPOINT": "h:4317", "INSECURE": "true"}, "http://h:4317", 10),
     ],

@@ -13,7 +13,7 @@ from skillspec_otel.agents import hook_settings
 from skillspec_otel.agents.events import Agent
 from skillspec_otel.agents.known import AGENTS
 from skillspec_otel.agents.project_draft import BOUNDARY_FILE, STARTER_BOUNDARY, drafted_settings
-from skillspec_otel.backends.settings import send_settings
+from skillspec_otel.backends.settings import checked_headers, send_settings
 from skillspec_otel.model.errors import file_errors
 from skillspec_otel.model.project_file import PROJECT_FILE, project_folder
 from skillspec_otel.project import endpoint_in, load_settings, read_text, user_file
@@ -53,7 +53,9 @@ def agents_in_use(top: str) -> list[Agent]:
     return with_settings or [agent for agent in AGENTS.values() if shutil.which(agent.program)]
 
 
-def changes_to_set_up(top: str, agents: list[Agent], endpoint: str | None, protocol: str | None) -> list[Change]:
+def changes_to_set_up(
+    top: str, agents: list[Agent], endpoint: str | None, protocol: str | None, headers: dict[str, str]
+) -> list[Change]:
     load_settings(top)  # which raises if a file is broken
     changes = [settings := _as_it_is(os.path.join(top, PROJECT_FILE))]
     settings.after = drafted_settings(settings.before, top)
@@ -63,7 +65,7 @@ def changes_to_set_up(top: str, agents: list[Agent], endpoint: str | None, proto
         changes.append(hooks := _as_it_is(agent.settings_file(top)))
         hooks.after = hook_settings.with_hook(hooks.before, hooks.path, agent)
     if endpoint is not None:
-        changes.append(_storing(endpoint, protocol))
+        changes.append(_storing(endpoint, protocol, headers))
     return [change for change in changes if change.after != change.before]
 
 
@@ -74,7 +76,7 @@ def changes_to_remove(top: str, agents: list[Agent]) -> list[Change]:
     return [change for change in changes if change.after != change.before]
 
 
-def _storing(endpoint: str, protocol: str | None) -> Change:
+def _storing(endpoint: str, protocol: str | None, headers: dict[str, str]) -> Change:
     """With what the variables say of that endpoint, since Claude Code hides them from hooks."""
     is_theirs = endpoint_in(os.environ) in ("", endpoint)
     sending = send_settings(os.environ if is_theirs else {}, endpoint, protocol)
@@ -86,8 +88,8 @@ def _storing(endpoint: str, protocol: str | None) -> Change:
     document["endpoint"] = endpoint
     if protocol or sending.protocol != "http/protobuf":
         document["protocol"] = sending.protocol
-    if sending.target.headers:
-        document["otlp-headers"] = dict(sending.target.headers)
+    if all_headers := sending.target.headers + checked_headers(headers, "--header"):
+        document["otlp-headers"] = dict(all_headers)
     return Change(change.path, change.before, tomlkit.dumps(document), is_private=True)
 
 

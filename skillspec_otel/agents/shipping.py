@@ -13,7 +13,7 @@ from skillspec_otel import config
 from skillspec_otel.agents import health
 from skillspec_otel.agents.notes import digest
 from skillspec_otel.export.bookmarks import Bookmarks
-from skillspec_otel.export.sinks import Destination, name_of
+from skillspec_otel.export.sinks import Destination, identity_of, name_of
 from skillspec_otel.export.stateful import StatefulSender
 from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import InputError, RejectedError, SkillSpecOtelError
@@ -40,8 +40,7 @@ def ship(state: str, folders: list[str], options: list[str], deadline: float) ->
     to = _destination(options, deadline - time.time() - _TIME_TO_FINISH_S)
     if to is None:
         return
-    where = os.path.abspath(to) if isinstance(to, str) else (to.target.url, to.target.headers)
-    records = Path(state, "folders", digest(where))
+    records = Path(state, "folders", digest(identity_of(to)))
     known = {folder.path: folder for folder in _stored(records)}
     own = [known.get(path) or _Folder(path) for path in dict.fromkeys(map(os.path.realpath, folders))]
     due = [
@@ -74,7 +73,9 @@ def _destination(options: list[str], seconds_left: float) -> Destination | None:
         )
     if not given and not config.is_endpoint_set():
         return None
-    to = config.destination(given.get("--to"), given.get("--endpoint"), None, seconds_left)
+    to = config.destination(
+        config.Sending(given.get("--to"), given.get("--endpoint"), access={"deadline": seconds_left})
+    )
     if isinstance(to, str) and is_stream(to):
         raise InputError(name_of(to), "a hook cannot write there", "Give it a file or a backend")
     return to

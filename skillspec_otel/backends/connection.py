@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 CONNECTIONS = 8
 _RETRYABLE = (429, 502, 503, 504)
+_LONGEST_REFUSAL_BYTES = 4096
+_TITLE = re.compile("<title>([^<]*)", re.IGNORECASE)
 
 
 class Connection:
@@ -45,7 +48,7 @@ class Connection:
         all_headers = {"user-agent": f"skillspec-otel/{__version__}", **dict(self.target.headers), **(headers or {})}
 
         def attempt() -> T:
-            limit_s = min(self.target.time_left_s(), most_s)
+            limit_s = min(self.target.time_for_request_s(), most_s)
             try:
                 with answer_within(limit_s, self.target.give_up_at):
                     response = self._pool.request(
@@ -58,7 +61,7 @@ class Connection:
                         timeout=limit_s,
                     )
                 with response:
-                    if response.status in _RETRYABLE:
+                    if response.status in _RETRYABLE or (response.status == 413 and _retry_after_s(response)):
                         error = self.refusal(response, "Wait for it to recover, and try again")
                         raise TryAgainError(error, answered=True, after_s=_retry_after_s(response))
                     return handle(response)
@@ -68,7 +71,7 @@ class Connection:
                     self.target.shown, f"TLS failed: {self.target.redact(str(failure))}", advice
                 ) from None
             except exceptions.HTTPError as failure:
-                self.target.time_left_s()  # if that is why it failed, say so
+                self.target.time_for_request_s()  # if that is why it failed, say so
                 error = BackendError(
                     self.target.shown, _unreachable(failure), "Check that it is running at this address"
                 )
@@ -84,12 +87,26 @@ class Connection:
             return kind(self.target.shown, f"it redirects (HTTP {status}) to {there or 'no address'}", advice)
         if status in (401, 403):
             advice = "Check the credentials and the tenant"
-        said = "".join(c if c.isprintable() else " " for c in response.read(4096).decode(errors="ignore"))
-        detail = "" if said.lstrip().startswith("<") or not said.strip() else f": {self.target.redact(said)}"
-        return kind(self.target.shown, f"it answered HTTP {status}{detail}", advice)
+        is_protobuf = "protobuf" in response.headers.get("content-type", "")
+        said = self.target.redact(words_in(response.read(_LONGEST_REFUSAL_BYTES), is_protobuf=is_protobuf))
+        return kind(self.target.shown, f"it answered HTTP {status}{said and f': {said}'}", advice)
 
     def close(self) -> None:
         self._pool.clear()
+
+
+def words_in(body: bytes, *, is_protobuf: bool = False) -> str:
+    """What a server says in an answer: its text, a web page's title, or the message of OTLP's `Status`."""
+    if is_protobuf:
+        from google.protobuf.message import DecodeError
+        from google.rpc.status_pb2 import Status
+
+        with suppress(DecodeError):
+            body = Status.FromString(body).message.encode() or body
+    text = "".join(c if c.isprintable() else " " for c in body.decode(errors="ignore")).strip()
+    if text.startswith("<"):
+        text = title[1] if (title := _TITLE.search(text)) else ""
+    return text.rstrip(". ")
 
 
 def _unreachable(failure: exceptions.HTTPError) -> str:

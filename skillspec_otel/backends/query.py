@@ -1,12 +1,14 @@
-"""What Jaeger, Tempo and Zipkin have in common: asking for traces, by id and by search."""
+"""What all stores have in common: asking for traces, by id and by search."""
 
 from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -17,13 +19,18 @@ from skillspec_otel.backends.connection import CONNECTIONS, Connection
 from skillspec_otel.backends.replies import Reply
 from skillspec_otel.backends.searching import Searcher
 from skillspec_otel.backends.settings import with_path
+from skillspec_otel.formats.common import in_strict_json
 from skillspec_otel.model.batches import in_batches
-from skillspec_otel.model.errors import BackendError, RejectedError
+from skillspec_otel.model.errors import BackendError, NotFoundError, RejectedError, SkillSpecOtelError
+from skillspec_otel.model.text import first_few
 from skillspec_otel.model.times import LATEST_NS
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.stopping import result_of
 
-Parameters = Mapping[str, str | int]
+T = TypeVar("T")
+Fetch = Callable[[str], Reply | None]
+Parameters = Mapping[str, object]
+"""A list stands for the parameter repeated."""
 
 _OVERLAP_BYTES = 1024  # enough for an id and its time that straddle two blocks
 _BLOCK_BYTES = 2**20
@@ -38,27 +45,31 @@ class Search(msgspec.Struct, frozen=True):
     service: str | None
     tags: tuple[tuple[str, str], ...]
     """Find traces that have any one of these span attributes; with none, find every trace."""
+    self_contained_key: str
+    """Spans with this attribute need no other kind of span from their trace."""
 
 
 class Backend(ABC):
     name: ClassVar[str]
-    longest_window_ns: ClassVar[int] = 2**63
-    furthest_ahead_ns: ClassVar[int] = 2**63
-    """How far past now a search with no end looks, for the runs of a machine whose clock is fast."""
+    word_for_project: ClassVar[str] = ""
+    """What it calls the groups that it keeps traces in, if it has any."""
+    files_by_arrival: ClassVar[bool] = False
 
-    def __init__(self, connection: Connection, scratch: Scratch) -> None:
+    def __init__(self, connection: Connection, scratch: Scratch, projects: tuple[str, ...] | None) -> None:
         self.connection = connection
         self.notes: list[str] = []
-        self.errors: list[BackendError] = []
+        self.searcher = Searcher(connection.target.shown, files_by_arrival=self.files_by_arrival)
+        self._errors: dict[str, SkillSpecOtelError] = {}
         self._scratch = scratch
-        self.searcher = Searcher(connection.target.shown, self.longest_window_ns)
+        self._named_projects = projects
+
+    @property
+    def errors(self) -> list[SkillSpecOtelError]:
+        return [*self._errors.values(), *self.searcher.errors]
 
     @abstractmethod
     def is_there(self) -> bool:
         """Whether the server is of this kind."""
-
-    @abstractmethod
-    def trace(self, trace_id: str) -> Reply | None: ...
 
     @abstractmethod
     def search(self, search: Search) -> Iterator[Reply]:
@@ -66,28 +77,43 @@ class Backend(ABC):
 
     def search_from(self, search: Search) -> Iterator[Reply]:
         """The same, where the search may have no end."""
-        if search.until_ns < LATEST_NS:
-            yield from self.search(search)
-            return
-        now_ns = time.time_ns()
         try:
-            yield from self.search(replace(search, until_ns=min(now_ns + self.furthest_ahead_ns, LATEST_NS)))
+            yield from self.search(search)
         except RejectedError:  # a store with an index for each day may refuse so many days
-            yield from self.search(replace(search, until_ns=now_ns + _WEEK_NS))
+            if search.until_ns < LATEST_NS:
+                raise
+            yield from self.search(replace(search, until_ns=time.time_ns() + _WEEK_NS))
             self.notes.append(
                 f"{self.name} refused a search without end, so runs dated over a week ahead are left out."
             )
 
-    def traces(self, trace_ids: Iterable[str]) -> Iterator[Reply]:
+    @abstractmethod
+    def traces(self, trace_ids: Iterable[str]) -> Iterator[Reply]: ...
+
+    def wait_for_backlog(self, progress: Callable[[str], None]) -> None:  # noqa: B027
+        """Until what it accepted before now can be read, if it tells."""
+
+    def one_by_one(self, fetch: Fetch, trace_ids: Iterable[str]) -> Iterator[Reply]:
         for some in in_batches(trace_ids, 32 * CONNECTIONS):
             # The threads end before anything is yielded, because the caller may fork.
             with ThreadPoolExecutor(CONNECTIONS) as threads:
-                fetching = [threads.submit(self._trace_or_error, trace_id) for trace_id in some]
+                fetching = [threads.submit(self._trace_or_error, fetch, trace_id) for trace_id in some]
                 try:
                     replies = list(map(result_of, fetching))
                 finally:
                     threads.shutdown(cancel_futures=True)
             yield from filter(None, replies)
+
+    def chosen_among(self, projects: dict[str, str]) -> list[str]:
+        """Given the name of each project by its id, the ids of those that the user asked for."""
+        if self._named_projects is None:
+            return list(projects)
+        ids = {id_: id_ for id_ in projects} | {name: id_ for id_, name in projects.items()}
+        for name in set(self._named_projects) - ids.keys():
+            problem = f"{self.name} has no {self.word_for_project} {name!r}"
+            advice = f"It has {first_few(sorted(projects.values())) or 'none that you may see'}"
+            self._errors[name] = NotFoundError(self.connection.target.shown, problem, advice)
+        return sorted({ids[name] for name in self._named_projects if name in ids})
 
     def ask(self, path: str, parameters: Parameters | None = None) -> Any:
         """A small JSON answer, or None if the server has no such API."""
@@ -103,21 +129,60 @@ class Backend(ABC):
         headers = {"accept": "application/json"}
         return self.connection.request(self._url(path, parameters), handle, headers=headers, most_s=_SMALL_ANSWER_S)
 
-    def download(self, path: str, parameters: Parameters | None = None) -> Reply | None:
+    def download(self, path: str, parameters: Parameters | None = None, *, by_post: bool = False) -> Reply | None:
         """An answer of any size, or None for a 404."""
         headers = {"accept": "application/json", "accept-encoding": "identity"}
-        return self.connection.request(self._url(path, parameters), self._save, headers=headers)
+        if not by_post:
+            return self.connection.request(self._url(path, parameters), self._save, headers=headers)
+        headers["content-type"] = "application/json"
+        body = msgspec.json.encode(parameters)
+        return self.connection.request(self._url(path, None), self._save, body=body, headers=headers)
 
-    def _trace_or_error(self, trace_id: str) -> Reply | None:
+    def decoded(self, reply: Reply, shape: type[T]) -> T:
+        text = Path(reply.path).read_bytes()
         try:
-            return self.trace(trace_id)
+            with suppress(ValueError):
+                return msgspec.json.decode(text, type=shape)
+            return msgspec.json.decode(in_strict_json(text), type=shape)
+        except (ValueError, RecursionError) as error:
+            raise self._unlike_itself(f"its answer is not as expected ({error})") from None
+
+    def pages(
+        self,
+        path: str,
+        parameters: Parameters,
+        shape: type[T],
+        cursor_name: str,
+        next_cursor: Callable[[T], str | None],
+        *,
+        by_post: bool = False,
+    ) -> Iterator[tuple[Reply, T]]:
+        """Each one, as saved and as decoded. Only the cursor says which is the last: a short page does not."""
+        cursors: set[str] = set()
+        while reply := self.download(path, parameters, by_post=by_post):
+            yield reply, (page := self.decoded(reply, shape))
+            if not (cursor := next_cursor(page)):
+                return
+            if cursor in cursors:
+                raise self._unlike_itself("it gives the same page again, as a proxy that drops the query would")
+            cursors.add(cursor)
+            parameters = {**parameters, cursor_name: cursor}
+        raise self._unlike_itself(f"it answered HTTP 404 to {path}")
+
+    def _unlike_itself(self, problem: str) -> BackendError:
+        advice = f"Check that this is the address of {self.name}, and of a recent version"
+        return BackendError(self.connection.target.shown, problem, advice)
+
+    def _trace_or_error(self, fetch: Fetch, trace_id: str) -> Reply | None:
+        try:
+            return fetch(trace_id)
         except RejectedError as error:  # too large for it, say, which must not stop the other runs
-            self.errors.append(BackendError(f"{error.place}, trace {trace_id}", error.problem, error.next_step))
+            self._errors[trace_id] = BackendError(f"{error.place}, trace {trace_id}", error.problem, error.next_step)
             return None
 
     def _url(self, path: str, parameters: Parameters | None) -> str:
         url = with_path(self.connection.target.url, path)
-        return f"{url}{'&' if '?' in url else '?'}{urlencode(parameters)}" if parameters else url
+        return f"{url}{'&' if '?' in url else '?'}{urlencode(parameters, doseq=True)}" if parameters else url
 
     def _save(self, response: BaseHTTPResponse) -> Reply | None:
         if response.status == 404:

@@ -13,7 +13,8 @@ from skillspec_otel.model.errors import BackendError, CutShortError, RejectedErr
 Ask = Callable[[int, int, int], Reply | None]
 """Searches from one time to another, both in nanoseconds and included, for at most so many traces."""
 
-_FIRST_LIMIT = 5000
+_FIRST_LIMIT = 2**15
+_INDEX_ROWS_A_TRACE = 3
 _SMALLEST_LIMIT = 10
 _LARGEST_LIMIT = 2**18  # Tempo's
 _HITS_CHECKED_AT_EACH_END = 100
@@ -31,28 +32,31 @@ _BEFORE_ANY_TRACE = _Window(10**18, 10**18 + _SECOND_NS)  # a second in 2001
 class Searcher:
     """It remembers what it learns of one backend's limit."""
 
-    def __init__(self, place: str, longest_window_ns: int) -> None:
+    def __init__(self, place: str, *, files_by_arrival: bool = False) -> None:
         self.errors: list[SkillSpecOtelError] = []
         self._place = place
-        self._longest_window_ns = longest_window_ns
+        self._files_by_arrival = files_by_arrival
         self._limit = _FIRST_LIMIT
         self._largest_limit = _LARGEST_LIMIT
 
     def every_hit(self, ask: Ask, since_ns: int, until_ns: int) -> Iterator[Reply]:
         """A trace may be in several of the replies."""
         windows = [_Window(since_ns, until_ns)]
+        in_cut_answers: set[str] = set()
+        in_whole_answers: set[str] = set()
         while windows:
-            since_ns, until_ns = window = windows.pop()
-            if until_ns - since_ns > self._longest_window_ns:
-                edge = until_ns - self._longest_window_ns
-                windows += [_Window(since_ns, edge), _Window(edge, until_ns)]
-                continue
+            window = windows.pop()
             reply, is_full = self._as_many_as_allowed(ask, window)
-            if is_full:
-                windows += self._halves(window)
-            elif reply:
+            if not reply:
+                continue
+            if self._files_by_arrival or not is_full:  # a shorter window may not find these again
                 yield reply
-                windows += self._parts_with_more(ask, window, reply) if reply.trace_ids else []
+            parts, is_cut = (self._halves(window), True) if is_full else self._parts_with_more(ask, window, reply)
+            windows += parts
+            (in_cut_answers if is_cut else in_whole_answers).update(reply.trace_ids)
+        if self._files_by_arrival and in_cut_answers - in_whole_answers and not self.errors:
+            problem = "it cut a search short, and shorter windows cannot find runs that arrived after their own time"
+            self.errors.append(CutShortError(self._place, problem, "Raise its max_result_limit, or pull runs by --run"))
 
     def _as_many_as_allowed(self, ask: Ask, window: _Window) -> tuple[Reply | None, bool]:
         """The answer, and whether it is full even at the largest limit that the backend takes."""
@@ -66,10 +70,16 @@ class Searcher:
                     raise
                 self._limit = self._largest_limit = max(self._limit // 2, allowed, _SMALLEST_LIMIT)
                 continue
-            is_full = reply is not None and len(reply.trace_ids) >= self._limit
+            is_full = reply is not None and self._is_full(reply)
             if not is_full or self._limit >= self._largest_limit:
                 return reply, is_full
             allowed, self._limit = self._limit, min(self._limit * 8, self._largest_limit)
+
+    def _is_full(self, reply: Reply) -> bool:
+        # Cassandra's index has a row for each span, and only so many are read. It refuses no limit, as other stores do.
+        may_be_cassandra = self._largest_limit == _LARGEST_LIMIT
+        has_all_rows = may_be_cassandra and reply.mentions >= _INDEX_ROWS_A_TRACE * self._limit
+        return has_all_rows or len(reply.trace_ids) >= self._limit
 
     def _halves(self, window: _Window) -> list[_Window]:
         if window.until_ns - window.since_ns < 2 * _SECOND_NS:
@@ -78,19 +88,21 @@ class Searcher:
         middle = sum(window) // 2 // _SECOND_NS * _SECOND_NS
         return [_Window(window.since_ns, middle), _Window(middle, window.until_ns)]
 
-    def _parts_with_more(self, ask: Ask, window: _Window, reply: Reply) -> list[_Window]:
-        """Where to search again, if the backend gave fewer traces than were asked for though more match.
+    def _parts_with_more(self, ask: Ask, window: _Window, reply: Reply) -> tuple[list[_Window], bool]:
+        """Where to search again, and whether the backend gave fewer traces than were asked for though more match.
 
         Asked for less time, such a backend gives traces that it left out before.
         """
+        if not reply.trace_ids:
+            return [], False
         older, middle, newer = _parts_of(window, sorted(reply.starts_ns.values()))
         hits = {part: self._trace_ids(ask, part) for part in (*older, *newer)}
         with_more = [part for part in hits if hits[part] - reply.trace_ids]
         if any(part in older for part in with_more):
-            return [*older, *middle, *newer]
+            return [*older, *middle, *newer], True
         if all(found == reply.trace_ids for found in hits.values()):
             self._check_heeds_times(ask)
-        return with_more  # only newer ones, which may just have arrived, and are no reason to doubt the rest
+        return with_more, False  # only newer ones, which may just have arrived, and are no reason to doubt the rest
 
     def _check_heeds_times(self, ask: Ask) -> None:
         if not self.errors and self._trace_ids(ask, _BEFORE_ANY_TRACE):

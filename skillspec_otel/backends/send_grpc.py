@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,6 +20,8 @@ _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _Code = grpc.StatusCode
 _UNREACHED = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED)
 _RETRYABLE = (*_UNREACHED, _Code.ABORTED, _Code.OUT_OF_RANGE, _Code.DATA_LOSS)
+# In the words of gRPC's libraries for Go and C, Java, .NET and Rust.
+_TOO_LARGE = re.compile("larger than max|exceeds (?:the )?maximum.*size|too large", re.IGNORECASE)
 _COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 # gRPC's own backoff would otherwise outlast ours.
 _OPTIONS = [("grpc.initial_reconnect_backoff_ms", 200), ("grpc.max_reconnect_backoff_ms", 1000)]
@@ -49,13 +52,15 @@ class GrpcSender(Sender):
     def _attempt(self, body: bytes) -> ExportTraceServiceResponse:
         target = self.settings.target
         try:
-            return self._export(body, timeout=target.time_left_s(), metadata=target.headers)
+            return self._export(body, timeout=target.time_for_request_s(), metadata=target.headers)
         except grpc.RpcError as failure:
             code, after_s = failure.code(), _retry_delay_s(failure)
-            if code == _Code.RESOURCE_EXHAUSTED and after_s is None:
-                raise TooLargeError from None
             problem = f"gRPC failed with {code.name}: {target.redact(failure.details() or '')}"
             advice = "Check that it serves OTLP/gRPC here, the credentials, and the scheme: http:// means no TLS"
+            if code == _Code.RESOURCE_EXHAUSTED:  # Tempo, up to 2.10, throttles with this and no RetryInfo
+                if after_s is None and _TOO_LARGE.search(problem):
+                    raise TooLargeError(problem) from None
+                advice = "Raise its limit, or try again later"
             error = (RejectedError if code == _Code.INVALID_ARGUMENT else BackendError)(target.shown, problem, advice)
             if code in _RETRYABLE or code == _Code.RESOURCE_EXHAUSTED:
                 raise TryAgainError(error, answered=code not in _UNREACHED, after_s=after_s) from None

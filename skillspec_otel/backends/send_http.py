@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import zlib
-from contextlib import suppress
 
-import msgspec
 from urllib3 import BaseHTTPResponse
 
-from skillspec_otel.backends.connection import Connection
+from skillspec_otel.backends.acknowledgements import NotAcceptedError, rejected_spans_in
+from skillspec_otel.backends.connection import Connection, words_in
 from skillspec_otel.backends.retry import Retries
 from skillspec_otel.backends.sender import Sender, TooLargeError
 from skillspec_otel.backends.settings import SendSettings
 from skillspec_otel.model.errors import BackendError, RejectedError
 
 _WINDOW_BITS = {"gzip": 31, "deflate": 15}
-_ALL_ACCEPTED = b"\n\0"  # an empty partial_success, which is the Collector's yes
 _LONGEST_ANSWER_BYTES = 2**16
+_MLFLOW_HEADER = "x-mlflow-experiment-id"
+_CHECK_THE_ADDRESS = "Check that this is an OTLP/HTTP endpoint, such as port 4318"
+_GIVE_HEADERS = "give the headers that it needs in --otlp-header or OTEL_EXPORTER_OTLP_HEADERS"
+_ADVICE = {
+    404: f"Mend what it names, if anything. {_CHECK_THE_ADDRESS}",
+    405: _CHECK_THE_ADDRESS,
+    415: "Use --protocol http/protobuf, and no compression but gzip",
+}
 
 
 class HttpSender(Sender):
@@ -35,41 +41,26 @@ class HttpSender(Sender):
         self._connection.close()
 
     def _check(self, response: BaseHTTPResponse) -> None:
-        if response.status == 413:
-            raise TooLargeError
-        if response.status == 400:
-            refusal = self._connection.refusal(response, "See its log for why", RejectedError)
-            # The Collector's answer to a body over its limit.
-            raise TooLargeError if "too large" in refusal.problem else refusal
         if not 200 <= response.status < 300:
-            raise self._connection.refusal(response, "Check that this is an OTLP/HTTP endpoint, such as port 4318")
+            raise self._failure(response)
+        body, target = response.read(_LONGEST_ANSWER_BYTES), self.settings.target
         try:
-            answer = _partial_success(response.read(_LONGEST_ANSWER_BYTES), response.headers.get("content-type", ""))
-        except (ValueError, TypeError, AttributeError):
-            raise BackendError(
-                self.settings.target.shown,
-                f"it answered HTTP {response.status}, but not as OTLP does: a login page, perhaps",
-                "Check that this is an OTLP/HTTP endpoint, such as port 4318, and give any credentials it needs",
-            ) from None
-        self.check_accepted(*answer)
+            self.check_accepted(*rejected_spans_in(body))
+        except NotAcceptedError:
+            said = target.redact(words_in(body))
+            problem = f"it answered HTTP {response.status}, but with an error or a login page{said and f': {said}'}"
+            raise BackendError(target.shown, problem, f"{_CHECK_THE_ADDRESS}, and {_GIVE_HEADERS}") from None
 
-
-def _partial_success(body: bytes, content_type: str) -> tuple[int, str]:
-    if "html" in content_type.lower() or body.lstrip().startswith(b"<"):
-        raise ValueError("a web page")
-    if body.strip().lower() in (b"", b"ok") or body == _ALL_ACCEPTED:
-        return 0, ""
-    if body.startswith(b"{") or "json" in content_type:
-        answer = msgspec.json.decode(body)
-        if answer.get("error"):
-            raise ValueError("an error")
-        partial = answer.get("partialSuccess") or answer.get("partial_success") or {}
-        rejected = partial.get("rejectedSpans") or partial.get("rejected_spans") or 0
-        return int(rejected), str(partial.get("errorMessage") or partial.get("error_message") or "")
-    from google.protobuf.message import DecodeError
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-
-    with suppress(DecodeError):
-        if (reply := ExportTraceServiceResponse.FromString(body)).HasField("partial_success"):
-            return reply.partial_success.rejected_spans, reply.partial_success.error_message
-    raise ValueError("some other message")
+    def _failure(self, response: BaseHTTPResponse) -> Exception:
+        status = response.status
+        advice = _ADVICE.get(status, "Mend what it names, or see its log for why")
+        refusal = self._connection.refusal(response, advice, RejectedError if status == 400 else BackendError)
+        if status == 413 or (status == 400 and "too large" in refusal.problem):  # the second is the Collector's
+            return TooLargeError(refusal.problem)
+        if _MLFLOW_HEADER in refusal.problem.lower():
+            advice = f"MLflow needs an experiment's id: add --header {_MLFLOW_HEADER}=0 for the default one"
+        elif status in (401, 403):
+            advice = f"Check the credentials and the tenant, and {_GIVE_HEADERS}"
+        else:
+            return refusal
+        return BackendError(refusal.place, refusal.problem, advice)

@@ -1,4 +1,4 @@
-"""The one sender. It believes only a clear yes, where the stock exporters report several kinds of loss as success."""
+"""The one sender. It reads each answer, where the stock exporters report several kinds of loss as success."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from skillspec_otel.model.text import counted
 
 
 class TooLargeError(Exception):
-    pass
+    """Its text is what the server said."""
 
 
 def writer_for(settings: SendSettings) -> Writer:
@@ -37,9 +37,9 @@ class Sender(ABC):
         for some, body in requests(spans, encode):
             try:
                 self.post(body)
-            except TooLargeError:
+            except TooLargeError as refusal:
                 if len(some) == 1:
-                    problem = f"it refuses even one span, of {len(body):,} bytes, as too large"
+                    problem = f"it refuses even one span, of {len(body):,} bytes, as too large ({refusal})"
                     raise RejectedError(self.settings.target.shown, problem, "Allow requests of 256 KiB") from None
                 for half in halves(some):
                     self.send_any(half, encode)

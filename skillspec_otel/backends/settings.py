@@ -19,12 +19,14 @@ from skillspec_otel.model.text import first_words
 Exporter = Literal["otlp", "console", "none"]
 EXPORTER_VARIABLE = "OTEL_TRACES_EXPORTER"
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
+BACKENDS = ("jaeger", "tempo", "zipkin", "phoenix", "mlflow")
 
 _NO_LIMIT_S = 86_400.0
 _FEWEST_MILLISECONDS = 100
 _SPAN_LIMITS = ("OTEL_ATTRIBUTE", "OTEL_SPAN_ATTRIBUTE", "OTEL_SPAN_EVENT", "OTEL_EVENT")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
+_GRPC_BY_DNS = re.compile(r"dns:(?:///)?([^/]*[^/\d][^/]*)")
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-.*)?")
 
 
@@ -45,12 +47,18 @@ class Target(Struct, frozen=True, kw_only=True):
     def shown(self) -> str:
         return self.url.partition("?")[0]
 
-    def time_left_s(self) -> float:
-        """For the next request. Raises BackendError once the deadline has passed."""
-        left_s = self.give_up_at - time.time()
-        if left_s <= 0:
+    @property
+    def seconds_left(self) -> float:
+        return self.give_up_at - time.time()
+
+    def time_for_request_s(self) -> float:
+        """Raises BackendError once the deadline has passed."""
+        if (left_s := self.seconds_left) <= 0:
             raise BackendError(self.shown, "the deadline passed before all was done", "Check it, or raise --deadline")
         return min(left_s, self.timeout_s)
+
+    def has_origin_of(self, other: Target) -> bool:
+        return urlsplit(self.url.lower())[:2] == urlsplit(other.url.lower())[:2]
 
     def __repr__(self) -> str:
         return f"Target({self.shown})"
@@ -72,6 +80,14 @@ class SendSettings(Struct, frozen=True):
     @property
     def is_json(self) -> bool:
         return self.protocol == "http/json"
+
+
+class QuerySettings(Struct, frozen=True):
+    target: Target
+    kind: str | None = None
+    """One of BACKENDS, or None to find out."""
+    projects: tuple[str, ...] | None = None
+    """Phoenix's projects or MLflow's experiments, by name or id; None for all."""
 
 
 def split_credentials(url: str, place: str) -> tuple[str, dict[str, str]]:
@@ -144,6 +160,10 @@ def send_settings(environ: Mapping[str, str], endpoint: str | None = None, proto
     protocol = choice(protocol, place, PROTOCOLS)
     default_url = "http://localhost:4317" if protocol == "grpc" else "http://localhost:4318"
     url, place = setting("ENDPOINT", default_url) if endpoint is None else (endpoint, "--endpoint")
+    if by_dns := _GRPC_BY_DNS.fullmatch(url.strip()):
+        if protocol != "grpc":
+            raise InputError(place, "it is an address for gRPC", "Add --protocol grpc, or write it as an http URL")
+        url = by_dns[1]  # which gRPC resolves by DNS in any case
     if protocol == "grpc" and "://" not in url and setting("INSECURE")[0].lower() != "true":
         url = f"https://{url}"
     url, credentials = split_credentials(url, place)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from skillspec_otel.backends.query import Backend, Parameters, Search
@@ -15,7 +15,10 @@ class Zipkin(Backend):
     def is_there(self) -> bool:
         return isinstance(self.ask("/api/v2/services"), list)
 
-    def trace(self, trace_id: str) -> Reply | None:
+    def traces(self, trace_ids: Iterable[str]) -> Iterator[Reply]:
+        return self.one_by_one(self._trace, trace_ids)
+
+    def _trace(self, trace_id: str) -> Reply | None:
         return self.download(f"/api/v2/trace/{trace_id}")
 
     def search(self, search: Search) -> Iterator[Reply]:

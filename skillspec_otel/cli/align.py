@@ -49,6 +49,7 @@ _MOST_LINES_A_SECTION = 60
 @click.option("--html", metavar="FILE", help="Write one self-contained page.")
 @click.option("--publish", is_flag=True, help="Send each verdict as a late score, to --endpoint or --to.")
 @options.destination
+@options.otlp_headers
 @options.masking()
 @options.telemetry
 @options.jobs
@@ -78,11 +79,12 @@ def command(
       skillspec-otel align --from http://localhost:16686 --since 1d --spec skills --html alignment.html
     """
     files = {form: given.pop(form) for form in ("junit", "markdown", "html")}
-    to, endpoint, protocol = (given.pop(name) for name in ("to", "endpoint", "protocol"))
+    to, endpoint, protocol, headers = (given.pop(name) for name in ("to", "endpoint", "protocol", "otlp_headers"))
     policy = config.policy_of("full", given.pop("mask"), given.pop("keep"))
     if (to or endpoint) and not publish:
         raise click.UsageError("--to and --endpoint say where --publish sends verdicts. To read runs, use --from.")
-    destination = config.destination(to, endpoint, protocol, given["deadline"]) if publish else None
+    sending = config.Sending(to, endpoint, protocol, headers, config.access_among(given), given["from_url"])
+    destination = config.destination(sending) if publish else None
     resource = resource_settings(os.environ) if publish else {}
     on_standard_output = [*files.values(), destination].count("-")
     if on_standard_output > (0 if as_json else 1):

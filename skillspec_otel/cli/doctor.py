@@ -8,7 +8,7 @@ import click
 from skillspec_otel.agents.checks import project_checks
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, progress, say_error, show
-from skillspec_otel.config import Access, query_target, send_settings
+from skillspec_otel.config import Access, Sending, query_settings, send_settings
 from skillspec_otel.doctor.local import configuration, local_checks
 from skillspec_otel.doctor.probes import probe
 from skillspec_otel.model.errors import BackendError, Exit
@@ -19,13 +19,15 @@ from skillspec_otel.system.workers import Workers
 
 @click.command("doctor")
 @options.endpoint
-@click.option("--from", "from_url", metavar="URL", help="Read the probe back from this Jaeger, Tempo or Zipkin.")
+@click.option("--from", "from_url", metavar="URL", help="Read the probe back from this backend's query API.")
 @options.wait("How long to wait for the probe.  [default: 15s]")
 @options.access
+@options.otlp_headers
 @options.as_json
 def command(
     endpoint: str | None,
     protocol: str | None,
+    otlp_headers: dict[str, str],
     from_url: str | None,
     wait: float | None,
     as_json: bool,
@@ -40,8 +42,8 @@ def command(
     Example:
       skillspec-otel doctor --endpoint http://localhost:4318 --from http://localhost:16686
     """
-    settings = send_settings(endpoint, protocol)
-    backend = None if from_url is None else query_target(from_url, access)
+    settings = send_settings(Sending(None, endpoint, protocol, otlp_headers, access, from_url))
+    backend = None if from_url is None else query_settings(from_url, access)
     shown, checks, errors = configuration(settings), [*local_checks(), *project_checks()], []
     try:
         if endpoint or backend:

@@ -33,6 +33,7 @@ def number(text: str) -> int | float:
 @click.option("--turn", metavar="ID", help="The turn that it judges.")
 @click.option("--key", default="", metavar="KEY", help="If several runs have this id: the key in the one's receipt.")
 @options.destination
+@options.only_headers_to_send
 @options.masking()
 @options.as_json
 def command(
@@ -46,6 +47,7 @@ def command(
     to: str | None,
     endpoint: str | None,
     protocol: str | None,
+    otlp_headers: dict[str, str],
     mask: tuple[str, ...],
     keep: tuple[str, ...],
     as_json: bool,
@@ -63,7 +65,7 @@ def command(
     now_ns, item_id = time.time_ns(), new_late_id()
     item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
     span = score_span(item, now_ns, key, resource_settings(os.environ), config.policy_of("full", mask, keep))
-    send_scores([span], config.destination(to, endpoint, protocol))
+    send_scores([span], config.destination(config.Sending(to, endpoint, protocol, otlp_headers)))
     sent_id = unescaped(span.attributes)[keys.RUN_ID]
     if as_json:
         print_json({"runs": [{"run_id": sent_id, "status": "scored", "path": to, "item_id": item_id}]})

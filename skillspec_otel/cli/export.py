@@ -52,27 +52,35 @@ from skillspec_otel.report.transfer import describe_export
     metavar="FILE",
     help="With --new or --follow, where to remember what was sent.  [default: in your state folder]",
 )
-@click.option("--verify", metavar="URL", help="Read each run back from this Jaeger, Tempo or Zipkin, and compare.")
+@click.option("--verify", metavar="URL", help="Read each run back from this backend's query API, and compare.")
 @options.wait("How long --verify waits for the runs.  [default: 15s]")
 @options.access
+@options.otlp_headers
 @options.jobs
 @options.as_json
 def command(paths: tuple[str, ...] | None, follow: bool, as_json: bool, **given: Any) -> None:
     """Turn runs into spans, in a file or a backend.
 
     A PATH is a run directory, a folder to search for runs, or an RSI .jsonl file (- for standard input). The default
-    is .skillspec/traces. Credentials are always masked. The standard OTEL_* variables apply.
+    is .skillspec/traces. Credentials are always masked. The standard OTEL_* variables apply, but not
+    OTEL_SDK_DISABLED.
 
     \b
     Examples:
       skillspec-otel export --final --to spans.jsonl
       skillspec-otel export --new --endpoint http://localhost:4318
       skillspec-otel export --final --endpoint http://localhost:4318 --verify http://localhost:16686
+      skillspec-otel export --final --endpoint http://localhost:5000 --header x-mlflow-experiment-id=0
       skillspec-otel export --follow ~/work/app/.skillspec/traces
     """
 
+    access = config.access_among(given)
+    sending = config.Sending(
+        given["to"], given["endpoint"], given["protocol"], given["otlp_headers"], access, given["verify"]
+    )
+
     def destination() -> Destination:
-        return config.destination(given["to"], given["endpoint"], given["protocol"])
+        return config.destination(sending)
 
     def export() -> Report:
         _check_standard_output_is_free(destination(), as_json=as_json)
@@ -99,7 +107,7 @@ def command(paths: tuple[str, ...] | None, follow: bool, as_json: bool, **given:
     policy = config.policy_of(given["content"], given["mask"], given["keep"])
     follow_until_stopped(
         paths,
-        config.destination(given["to"], given["endpoint"], given["protocol"], deadline=math.inf),
+        config.destination(sending._replace(access=access | {"deadline": math.inf})),
         config.export_options(policy, given["profile"], restamp=given["restamp"], idle=given["idle"]),
         since_ns=parse_moment(given["since"], time.time_ns(), "--since"),
         state=given["state"],

@@ -11,6 +11,7 @@ from skillspec_otel.agents.events import Agent
 from skillspec_otel.agents.known import AGENTS
 from skillspec_otel.agents.setting_up import Change
 from skillspec_otel.backends.settings import PROTOCOLS
+from skillspec_otel.cli import options
 from skillspec_otel.cli.output import show
 from skillspec_otel.model.project_file import PROJECT_FILE
 from skillspec_otel.model.text import printable
@@ -30,8 +31,11 @@ _MOST_LINES_A_FILE = 14
 )
 @click.option("--endpoint", metavar="URL", help="The OTLP base URL to ship runs to. It goes into your own file.")
 @click.option("--protocol", type=click.Choice(PROTOCOLS), help="Of that endpoint.  [default: http/protobuf]")
+@options.only_headers_to_send
 @click.option("--remove", is_flag=True, help="Take the hook out again. Codex has one for all projects.")
-def command(names: tuple[str, ...], endpoint: str | None, protocol: str | None, remove: bool) -> None:
+def command(
+    names: tuple[str, ...], endpoint: str | None, protocol: str | None, otlp_headers: dict[str, str], remove: bool
+) -> None:
     """Let the gate see what Claude Code or Codex did.
 
     It writes skillspec-otel.toml and a starter boundary.yaml, and adds a hook to the agent's settings.
@@ -41,15 +45,15 @@ def command(names: tuple[str, ...], endpoint: str | None, protocol: str | None, 
     Example:
       skillspec-otel init --agent claude-code --endpoint http://localhost:4318
     """
-    if (remove and endpoint is not None) or (protocol and endpoint is None):
-        raise click.UsageError("--protocol goes only with --endpoint, and neither goes with --remove.")
+    if (remove and endpoint is not None) or ((protocol or otlp_headers) and endpoint is None):
+        raise click.UsageError("--protocol and --header go only with --endpoint, and none goes with --remove.")
     top, agents = setting_up.top_of_project(), [AGENTS[name] for name in dict.fromkeys(names)]
     if remove:
         changes = setting_up.changes_to_remove(top, agents or list(AGENTS.values()))
         closing = [f"{PROJECT_FILE}, the boundary, your runs and {user_file()} stay as they are."]
     else:
         agents = agents or setting_up.agents_in_use(top)
-        changes = setting_up.changes_to_set_up(top, agents, endpoint, protocol)
+        changes = setting_up.changes_to_set_up(top, agents, endpoint, protocol, otlp_headers)
     for change in changes:
         change.make()
         _show_lines([*_described(change), ""])
@@ -78,7 +82,7 @@ def _what_is_left_to_do(top: str, agents: list[Agent]) -> list[str]:
     if not agents:
         lines.append("No coding agent was found, so no hook was added. Name one with --agent.")
     if with_users_endpoint({}):
-        lines.append(f"At the end of each turn, runs go to {config.send_settings(None, None).target.shown}.")
+        lines.append(f"At the end of each turn, runs go to {config.send_settings(config.Sending()).target.shown}.")
     else:
         lines.append("No endpoint is stored, so runs stay on this machine. To ship them, give --endpoint URL.")
     if not load_settings(top).spec:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from skillspec_otel.backends.settings import BACKENDS
 from skillspec_otel.cli.output import progress
 from skillspec_otel.model.times import parse_duration_s
 from skillspec_otel.report import display
@@ -84,6 +85,12 @@ jobs = click.option(
     callback=_workers,
     help="Processes to use.  [default: one a core]",
 )
+
+
+def headers(*names: str, help: str) -> Callable[[F], F]:
+    return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=pairs("=:"), help=help)
+
+
 endpoint = together(
     click.option(
         "--endpoint", metavar="URL", help="OTLP base URL.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or localhost:4318]"
@@ -98,19 +105,22 @@ destination = together(
     click.option("--to", metavar="FILE", help="Write OTLP JSON lines to FILE (- for standard output)."),
     endpoint,
 )
+only_headers_to_send = headers("--header", "--otlp-header", "otlp_headers", help="Header for the endpoint. Repeatable.")
+"""For a command that sends, and never reads."""
+otlp_headers = headers(
+    "--otlp-header", "otlp_headers", help="Header for the endpoint, when --header goes to another server's query API."
+)
 access = together(
-    click.option(
-        "--header",
-        "headers",
-        multiple=True,
-        metavar="NAME=VALUE",
-        callback=pairs("=:"),
-        help="Header for the query API.",
-    ),
-    click.option("--token", envvar="SKILLSPEC_OTEL_TOKEN", show_envvar=True, help="Bearer token for the query API."),
-    click.option("--user", envvar="SKILLSPEC_OTEL_USER", show_envvar=True, metavar="USER:PASSWORD", help="Basic auth."),
+    headers("--header", "headers", help="Header for the backend. Repeatable."),
+    click.option("--token", help="Bearer token.  [default for a query API: SKILLSPEC_OTEL_TOKEN]"),
+    click.option("--user", metavar="USER:PASSWORD", help="Basic auth.  [default for a query API: SKILLSPEC_OTEL_USER]"),
     click.option("--tenant", metavar="ID", help="Tempo tenant (X-Scope-OrgID)."),
-    click.option("--ca-cert", metavar="FILE", help="Private CA of the query API, in PEM."),
+    click.option("--ca-cert", metavar="FILE", help="Private CA of the backend, in PEM."),
+    click.option(
+        "--backend",
+        type=click.Choice(BACKENDS, case_sensitive=False),
+        help="The kind of query API.  [default: detected]",
+    ),
     click.option(
         "--deadline", metavar="TIME", callback=seconds, help="Give up on the backend after this long.  [default: 1h]"
     ),
@@ -122,7 +132,15 @@ def wait(help: str) -> Callable[[F], F]:
 
 
 telemetry = together(
-    click.option("--from", "from_url", metavar="URL", help="Pull from Jaeger, Tempo or Zipkin."),
+    click.option("--from", "from_url", metavar="URL", help="Pull from Jaeger, Tempo, Zipkin, Phoenix or MLflow."),
+    click.option(
+        "--project",
+        "--experiment",
+        multiple=True,
+        metavar="NAME",
+        callback=_none_unless_given,
+        help="Search only this Phoenix project or MLflow experiment. Repeatable.  [default: all]",
+    ),
     click.option("--run", multiple=True, metavar="ID", callback=_none_unless_given, help="This run. Repeatable."),
     click.option(
         "--trace", multiple=True, metavar="ID", callback=_none_unless_given, help="The runs in this trace. Repeatable."

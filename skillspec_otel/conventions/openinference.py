@@ -33,7 +33,8 @@ def kind_of(span: Span) -> str | None:
 
 def facts_of(span: Span, kind: str | None) -> Facts:
     attributes = span.attributes
-    agent = text_at(attributes, "agent.name") or text_at(object_in(attributes.get("metadata")), "lc_agent_name")
+    agent = text_at(attributes, "agent.name", "metadata.lc_agent_name")  # as Phoenix flattens it
+    agent = agent or text_at(object_in(attributes.get("metadata")), "lc_agent_name")
     is_agent = str(attributes.get(KIND)).lower() == "agent"
     facts = Facts(agent=agent or (span.name if is_agent else None), scores=_scores(attributes))
     if is_agent:

@@ -11,8 +11,8 @@ from skillspec_otel.conventions.facts import PLUMBING, Facts, text_at
 from skillspec_otel.model.kinds import SKILL, TOOL
 from skillspec_otel.model.spans import Span
 
-# GenAI comes last, since the others know their own producers better.
-_CONVENTIONS = (claude_code, codex, mlflow, vercel, openinference, openllmetry, genai)
+# Those before GenAI know their own producers better. Phoenix and MLflow translate any span into the two after it.
+_CONVENTIONS = (claude_code, codex, vercel, openllmetry, genai, openinference, mlflow)
 _SKILL_TOOLS = ("Skill", "activate_skill", "load_skill")
 # What a host writes in the place of text that it hides. Two such texts are not known to be the same.
 _HIDDEN = re.compile(r"\[Scrubbed due to|__REDACTED__|<REDACTED>")

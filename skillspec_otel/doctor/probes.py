@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 import msgspec
 
 from skillspec_otel.backends.send import open_sender
-from skillspec_otel.backends.settings import SendSettings, Target, resource_settings
+from skillspec_otel.backends.settings import QuerySettings, SendSettings, resource_settings
 from skillspec_otel.doctor.local import Check
 from skillspec_otel.export.seals import UnsentSeal
 from skillspec_otel.ingest.read import read_source
@@ -33,7 +33,7 @@ _SMALL_PROBES = 20
 _DAY_NS = 86_400 * 10**9
 
 
-def probe(settings: SendSettings, backend: Target | None, wait_s: float, workers: Workers) -> list[Check]:
+def probe(settings: SendSettings, backend: QuerySettings | None, wait_s: float, workers: Workers) -> list[Check]:
     """Send runs that each test one thing, and see what comes back. They take the same route as real ones."""
     prefix, now_ns = f"{PROBE_PREFIX}{os.urandom(4).hex()}", time.time_ns()
     row = {"event": "probe"}

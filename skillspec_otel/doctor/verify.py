@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from skillspec_otel.backends.settings import Target
+from skillspec_otel.backends.settings import QuerySettings
 from skillspec_otel.export.inputs import Exported
 from skillspec_otel.ingest.read import read_source
 from skillspec_otel.ingest.selection import Selection
@@ -23,7 +23,7 @@ from skillspec_otel.system.workers import Workers
 _RunName = tuple[str, str]  # id and key
 
 
-def verified(exported: Exported, backend: Target, wait_s: float, workers: Workers) -> Report:
+def verified(exported: Exported, backend: QuerySettings, wait_s: float, workers: Workers) -> Report:
     """The export's report, in which each run that does not come back as it was sent is `incomplete`."""
     sent, report = exported.seals, Report()
     if not sent:
@@ -44,7 +44,7 @@ def verified(exported: Exported, backend: Target, wait_s: float, workers: Worker
             )
             report.has_losses = True
     as_sent = len(sent) - len(problems)
-    report.notes.append(f"Read back from {backend.shown}: {as_sent:,} of {counted(len(sent), 'run')} as sent.")
+    report.notes.append(f"Read back from {backend.target.shown}: {as_sent:,} of {counted(len(sent), 'run')} as sent.")
     return report
 
 

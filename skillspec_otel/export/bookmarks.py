@@ -13,7 +13,7 @@ import platformdirs
 
 from skillspec_otel.export.exporter import ExportOptions
 from skillspec_otel.export.file_states import RunFiles
-from skillspec_otel.export.sinks import Destination
+from skillspec_otel.export.sinks import Destination, identity_of
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.run import NEVER_NS
 from skillspec_otel.model.seal import Claim, Seal
@@ -56,8 +56,7 @@ class Bookmarks:
 
     def __init__(self, path: str | None, to: Destination, options: ExportOptions) -> None:
         # Another destination, tenant or masking has been sent nothing yet.
-        where = os.path.abspath(to) if isinstance(to, str) else (to.target.url, to.target.headers)
-        self._destination = _name_of(where, options.policy)
+        self._destination = _name_of(identity_of(to), options.policy)
         self.path = path or os.path.join(platformdirs.user_state_dir("skillspec-otel"), "follow.sqlite")
         check_is_no_runs_file(self.path, "--state")
         if isinstance(to, str) and os.path.realpath(to) == os.path.realpath(self.path):

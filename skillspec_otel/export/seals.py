@@ -34,7 +34,7 @@ class UnsentSeal(Struct):
     def span(self, neighbours: list[Claim]) -> Span:
         """Afterwards, the seal has all that the span names."""
         self.seal = replace(self.seal, neighbours=with_repeated(neighbours, self.seal.neighbours))
-        span = seal_span(self.run_id, self.key, self.seal, self.time_ns)
+        span = seal_span(self.run_id, self.key, self.seal, self.time_ns, self.resource)
         return place(span, trace_id_of(self.run_id), self.root_id, self.resource)
 
 

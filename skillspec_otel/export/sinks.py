@@ -32,6 +32,11 @@ def name_of(to: Destination) -> str:
     return to.target.shown
 
 
+def identity_of(to: Destination) -> object:
+    """What state is kept by. Headers count, since they choose a tenant, a project or an experiment."""
+    return os.path.abspath(to) if isinstance(to, str) else (to.target.url, to.target.headers)
+
+
 class Sink(Protocol):
     writer: Writer
 

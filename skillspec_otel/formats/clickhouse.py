@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from msgspec import Raw, Struct, field, json
+from msgspec import Struct, field, json
 
-from skillspec_otel.formats.common import SpanFilter, hex_id, read_rows
-from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
+from skillspec_otel.formats.common import Members, hex_id
+from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import parse_time
 
 
@@ -30,19 +30,11 @@ class _Row(Struct, rename="pascal"):
     linked_spans: list[str] = field(name="Links.SpanId", default=[])
 
 
-class _Result(Struct):
-    data: Raw
-
-
 _decode_row = json.Decoder(_Row, strict=False).decode
 
 
-def read(document: bytes, wanted: SpanFilter) -> Batch:
-    return read_rows(document, wanted, _span, is_backends_reply=True)
-
-
-def read_result(document: bytes, wanted: SpanFilter) -> Batch:
-    return read(bytes(json.decode(document, type=_Result).data), wanted)
+def is_span(members: Members) -> bool:
+    return "TraceId" in members and ("SpanAttributes" in members or "SpanName" in members)
 
 
 def _dotted(attributes: Attributes, prefix: str = "") -> Attributes:
@@ -55,7 +47,7 @@ def _dotted(attributes: Attributes, prefix: str = "") -> Attributes:
     return flat
 
 
-def _span(text: bytes) -> Span:
+def read_span(text: bytes) -> Span:
     row = _decode_row(text)
     start_ns = parse_time(row.timestamp) or 0
     events = zip_longest(row.event_names, row.event_times, row.event_attributes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import json
 import re
 from collections.abc import Callable, Iterator
 from hashlib import sha256
@@ -19,11 +20,13 @@ S = TypeVar("S")
 SpanFilter = Callable[[bytes], object]
 """Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
 
+Members = dict[str, msgspec.Raw]
+"""Those of one JSON object, undecoded."""
+
 SCORE_NAME = b"gen_ai.evaluation.name"
 """Of log records, only those with this attribute are read."""
 
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]*)")
-_skim_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def hex_id(value: Any, digits: int) -> str:
@@ -37,27 +40,27 @@ def hex_id(value: Any, digits: int) -> str:
         return ""
 
 
+def in_strict_json(text: bytes) -> bytes:
+    """Without what the fast parser refuses: NaN, lone surrogates and split characters. Raises ValueError."""
+    plain = json.loads(text.decode(errors="replace"), parse_constant=str)
+    return json.dumps(plain, ensure_ascii=False).encode(errors="replace")
+
+
 def only_wanted(spans: list[msgspec.Raw], wanted: SpanFilter) -> list[bytes]:
     """Looks at a handful at a time, since wanted spans are either few or all."""
     handfuls = (spans[start : start + 16] for start in range(0, len(spans), 16))
     return [text for some in handfuls if wanted(b"".join(some)) for text in map(bytes, some) if wanted(text)]
 
 
-def rows_of(document: bytes) -> Iterator[bytes]:
-    """The document, or what its arrays hold."""
-    if document.startswith(b"["):
-        for row in _skim_array(document):
-            yield from rows_of(bytes(row))
-    else:
-        yield document
+def reader_of_one_span(
+    read_span: Callable[[bytes], Span], *, is_backends_reply: bool = False
+) -> Callable[[bytes, SpanFilter], Batch]:
+    """For a dialect in which each JSON object is one span."""
 
+    def read(text: bytes, wanted: SpanFilter) -> Batch:
+        return Batch([read_span(text)] if wanted(text) else [], seen=1, is_backends_reply=is_backends_reply)
 
-def read_rows(
-    document: bytes, wanted: SpanFilter, convert: Callable[[bytes], Span], *, is_backends_reply: bool
-) -> Batch:
-    """Read a dialect in which each JSON object is one span."""
-    rows = list(rows_of(document))
-    return Batch([convert(row) for row in rows if wanted(row)], seen=len(rows), is_backends_reply=is_backends_reply)
+    return read
 
 
 class EncodedSpan(msgspec.Struct, gc=False):

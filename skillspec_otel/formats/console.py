@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct, json
 
-from skillspec_otel.formats.common import SpanFilter, hex_id, read_rows
-from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
+from skillspec_otel.formats.common import Members, hex_id
+from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import parse_time
 
 
@@ -39,11 +39,11 @@ class _Span(Struct):
 _decode = json.Decoder(_Span).decode
 
 
-def read(document: bytes, wanted: SpanFilter) -> Batch:
-    return read_rows(document, wanted, _span, is_backends_reply=False)
+def is_span(members: Members) -> bool:
+    return "name" in members and b'"span_id"' in bytes(members.get("context", b""))
 
 
-def _span(text: bytes) -> Span:
+def read_span(text: bytes) -> Span:
     span = _decode(text)
     return Span(
         span.name,

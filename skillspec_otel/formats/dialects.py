@@ -1,16 +1,18 @@
-"""Tells a JSON document's dialect from its content, and reads it."""
+"""Tells a JSON value's dialect from its shape, and reads it.
+
+The shape is the members that an object has itself. A key further down says nothing, since it may be a user's own.
+"""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import msgspec
 
-from skillspec_otel.formats import clickhouse, console, jaeger_ui, otlp_json, zipkin
-from skillspec_otel.formats.common import SpanFilter
+from skillspec_otel.formats import clickhouse, console, jaeger, mlflow, otlp_json, phoenix, zipkin
+from skillspec_otel.formats.common import Members, SpanFilter, in_strict_json, reader_of_one_span
 from skillspec_otel.model.spans import Batch
 
 Reader = Callable[[bytes, SpanFilter], Batch]
@@ -20,61 +22,82 @@ class NotSpansError(ValueError):
     pass
 
 
-def _refuse(document: bytes, wanted: SpanFilter) -> Batch:
-    raise NotSpansError
+class UnknownShapeError(NotSpansError):
+    """It is JSON, of a dialect that we do not know or of none."""
 
 
-# A marker is a JSON key, less its opening quote. The first one in a document tells its dialect.
-_READERS_BY_MARKER: dict[bytes, Reader] = {
-    rb'(?:resource(?:Spans|Logs|Metrics|Profiles)|batches)"\s*:': otlp_json.read,
-    rb'resource_(?:spans|logs|metrics|profiles)"\s*:': otlp_json.read_snake_case,
-    rb'traces"\s*:\s*\[\s*\{\s*"traceID"\s*:\s*"\w+"\s*,\s*"root': _refuse,  # Tempo's search results
-    rb'traceID"\s*:': jaeger_ui.read,
-    rb'traceId"\s*:': zipkin.read,
-    rb'TraceId"\s*:': clickhouse.read,
-    rb'name"\s*:\s*"TraceId"\s*,\s*"type"': clickhouse.read_result,
-    rb'context"\s*:\s*\{\s*"(?:trace|span)_id"': console.read,
-}
-_READERS = list(_READERS_BY_MARKER.values())
-_find_marker = re.compile(b'"(?:%b)' % b"|".join(b"(%b)" % marker for marker in _READERS_BY_MARKER)).search
-_EMPTY_ANSWER = re.compile(rb'\[\s*\]|\{\s*(?:\}|"(?:data|trace|result)"\s*:\s*(?:null|\[\s*\]|\{\s*\}))')
+_DIALECTS: list[tuple[Callable[[Members], bool], Reader]] = [
+    (otlp_json.is_request, otlp_json.read_request),
+    (otlp_json.is_resource_group, otlp_json.read_resource_group),
+    (otlp_json.is_span, reader_of_one_span(otlp_json.read_span)),
+    (jaeger.is_trace, jaeger.read_trace),
+    (jaeger.is_span, reader_of_one_span(jaeger.read_span, is_backends_reply=True)),
+    (zipkin.is_span, reader_of_one_span(zipkin.read_span, is_backends_reply=True)),
+    (clickhouse.is_span, reader_of_one_span(clickhouse.read_span, is_backends_reply=True)),
+    (mlflow.is_trace, mlflow.read_trace),
+    (phoenix.is_span, phoenix.read),
+    (console.is_span, reader_of_one_span(console.read_span)),
+]
+# The members in which query APIs wrap any of those. The last two are Elasticsearch's.
+_REPLY_ENVELOPES = frozenset(["data", "result", "trace", "traces", "batches", "hits", "_source"])
+_ENVELOPES = _REPLY_ENVELOPES | {"spans"}
+
 _JSON_START = re.compile(rb"\{|\[\s*[{\[\]]")
 _skim_all = msgspec.json.Decoder(msgspec.Raw).decode_lines
-
-
-def has_marker(text: bytes) -> bool:
-    return _find_marker(text) is not None
+_elements_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_members_of = msgspec.json.Decoder(Members).decode
 
 
 def read_document(document: bytes, wanted: SpanFilter) -> Batch:
     """All of it or nothing. Raises ValueError, OverflowError or RecursionError.
 
-    It also takes documents back to back, and what the fast parser refuses: NaN, lone surrogates, split characters.
+    It also takes documents back to back, and JSON that is not strict.
     """
+    if not _JSON_START.match(document):
+        raise NotSpansError
     try:
-        return _read_strictly(document, wanted)
+        return _read_value(document, wanted)
     except (msgspec.ValidationError, NotSpansError):
         raise
     except ValueError:
         pass
     documents = []
     with suppress(ValueError):
-        documents = [bytes(text) for text in _skim_all(document)]
+        documents = _skim_all(document)
     if len(documents) < 2:
-        plain = json.loads(document.decode(errors="replace"), parse_constant=str)
-        documents = [json.dumps(plain, ensure_ascii=False).encode(errors="replace")]
-    batch = Batch()
-    for text in documents:
-        batch.add(_read_strictly(text, wanted))
+        return _read_value(in_strict_json(document), wanted)
+    return _read_each(documents, wanted)
+
+
+def _read_value(text: bytes, wanted: SpanFilter) -> Batch:
+    if text.startswith(otlp_json.USUAL_START):  # which saves a pass over most input
+        return otlp_json.read_request(text, wanted)
+    if text.startswith(b"["):
+        return _read_each(_elements_of(text), wanted)
+    if not text.startswith(b"{"):
+        raise UnknownShapeError
+    members = _members_of(text)
+    for fits, read in _DIALECTS:
+        if fits(members):
+            return read(text, wanted)
+    if members and _ENVELOPES.isdisjoint(members):
+        raise UnknownShapeError
+    batch = _read_each((value for name, value in members.items() if name in _ENVELOPES), wanted)
+    batch.is_backends_reply |= not _REPLY_ENVELOPES.isdisjoint(members)
+    if phoenix.has_next_page(members):  # then it is a part of what was asked for, and not one trace that was chosen
+        batch.is_backends_reply = False
     return batch
 
 
-def _read_strictly(document: bytes, wanted: SpanFilter) -> Batch:
-    if not _JSON_START.match(document):
-        raise NotSpansError
-    marker = _find_marker(document)
-    if marker and marker.lastindex:
-        return _READERS[marker.lastindex - 1](document, wanted)  # each marker is one group of the pattern
-    if _EMPTY_ANSWER.match(document):
-        return Batch()
-    raise NotSpansError
+def _read_each(values: Iterable[msgspec.Raw], wanted: SpanFilter) -> Batch:
+    batch, unknown = Batch(), 0
+    for text in map(bytes, values):
+        try:
+            batch.add(Batch() if text == b"null" else _read_value(text, wanted))
+        except UnknownShapeError:
+            unknown += 1
+    if unknown and batch.seen:
+        raise msgspec.ValidationError("it lacks members that the spans beside it have, such as its ids")
+    if unknown:
+        raise UnknownShapeError
+    return batch

@@ -1,4 +1,4 @@
-"""Jaeger's own JSON: its `/api/traces` replies, and what its web page downloads."""
+"""Jaeger's own JSON: its `/api/traces` replies, its web page's download, and its documents in Elasticsearch."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field, json
 
-from skillspec_otel.formats.common import SpanFilter, hex_id, only_wanted
+from skillspec_otel.formats.common import Members, SpanFilter, hex_id, only_wanted
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 
@@ -23,6 +23,7 @@ class _Log(Struct, gc=False):
 class _Process(Struct, rename="camel"):
     service_name: str = ""
     tags: list[_Tag] | None = None
+    tag: Attributes | None = None
 
 
 class _Reference(Struct):
@@ -34,45 +35,56 @@ class _Reference(Struct):
 class _Span(Struct, rename="camel"):
     trace_id: str = field(name="traceID")
     span_id: str = field(name="spanID")
+    parent_id: str = field(name="parentSpanID", default="")
     process_id: str = field(name="processID", default="")
     operation_name: str = ""
     start_time: int = 0
     duration: int = 0
     references: list[_Reference] | None = None
     tags: list[_Tag] | None = None
+    tag: Attributes | None = None
+    """Tags that are stored as fields of the document. Each dot in their keys has become an @."""
     logs: list[_Log] | None = None
     process: _Process | None = None
 
 
 class _Trace(Struct):
-    """A trace, or the envelope around several."""
-
     spans: list[Raw] | None = None
     processes: dict[str, _Process] | None = None
-    data: list[_Trace] | None = None
 
 
-_decode_document = json.Decoder(_Trace | list[_Trace]).decode
+_decode_trace = json.Decoder(_Trace).decode
 _decode_span = json.Decoder(_Span, strict=False).decode
 
 
-def read(document: bytes, wanted: SpanFilter) -> Batch:
-    batch = Batch(is_backends_reply=True)
-    decoded = _decode_document(document)
-    for envelope in decoded if isinstance(decoded, list) else [decoded]:
-        for trace in envelope.data or [envelope]:
-            resources = {name: _resource(process) for name, process in (trace.processes or {}).items()}
-            batch.seen += len(trace.spans or ())
-            batch.spans += [_span(_decode_span(text), resources) for text in only_wanted(trace.spans or [], wanted)]
-    return batch
+def is_trace(members: Members) -> bool:
+    return "spans" in members and ("processes" in members or "traceID" in members)
 
 
-def _attributes(tags: list[_Tag] | None) -> Attributes:
-    return {tag.key: tag.value for tag in tags or ()}
+def is_span(members: Members) -> bool:
+    return "traceID" in members and "spanID" in members and "operationName" in members
+
+
+def read_trace(text: bytes, wanted: SpanFilter) -> Batch:
+    trace = _decode_trace(text)
+    resources = {name: _resource(process) for name, process in (trace.processes or {}).items()}
+    spans = [_span(_decode_span(span), resources) for span in only_wanted(trace.spans or [], wanted)]
+    return Batch(spans, seen=len(trace.spans or ()), is_backends_reply=True)
+
+
+def read_span(text: bytes) -> Span:
+    return _span(_decode_span(text), {})
+
+
+def _attributes(tags: list[_Tag] | None, as_fields: Attributes | None = None) -> Attributes:
+    attributes = {tag.key: tag.value for tag in tags or ()}
+    if as_fields:
+        attributes |= {key.replace("@", "."): value for key, value in as_fields.items()}
+    return attributes
 
 
 def _resource(process: _Process) -> Attributes:
-    return {"service.name": process.service_name} | _attributes(process.tags)
+    return {"service.name": process.service_name} | _attributes(process.tags, process.tag)
 
 
 def _event(log: _Log) -> SpanEvent:
@@ -81,7 +93,7 @@ def _event(log: _Log) -> SpanEvent:
 
 
 def _span(span: _Span, resources: dict[str, Attributes]) -> Span:
-    attributes = _attributes(span.tags)
+    attributes = _attributes(span.tags, span.tag)
     references = span.references or []
     parent = next(
         (each for each in references if each.kind == "CHILD_OF" and each.trace_id in ("", span.trace_id)), None
@@ -94,8 +106,8 @@ def _span(span: _Span, resources: dict[str, Attributes]) -> Span:
         [_event(log) for log in span.logs or ()],
         hex_id(span.trace_id, 32),
         hex_id(span.span_id, 16),
-        hex_id(parent and parent.span_id, 16),
+        hex_id(parent.span_id if parent else span.parent_id, 16),
         _resource(span.process) if span.process else resources.get(span.process_id, {}),
-        str(attributes.get("otel.status_description", "")) if attributes.get("error") is True else None,
+        str(attributes.get("otel.status_description", "")) if attributes.get("error") in (True, "true") else None,
         tuple((hex_id(each.trace_id, 32), hex_id(each.span_id, 16)) for each in references if each is not parent),
     )

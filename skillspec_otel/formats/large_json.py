@@ -28,7 +28,8 @@ _MAX_DEPTH = 16
 _MAX_LONE_VALUES = 2**16  # between two proven guesses: more can only be something other than spans
 # What stands beside an envelope says nothing of its spans, so those need not wait for the rest of it.
 _HOLDS_SPANS = re.compile(
-    rb'"(?:(?P<envelope>resource_?spans|batches|data|result|trace)|(?:scope|instrumentation_?library|)_?spans)"', re.I
+    rb'"(?:(?P<envelope>resource_?spans|batches|data|result|traces?|hits)|(?:scope|instrumentation_?library|)_?spans)"',
+    re.I,
 )
 _FIRST_KEYS = re.compile(rb'([\[\s]*\{\s*"[^"]{0,64}")(?:\s*:\s*"[^"]{0,64}"\s*,\s*("[^"]{0,64}"))?')
 _skim = msgspec.json.Decoder(msgspec.Raw).decode

@@ -1,4 +1,4 @@
-"""Reads OTLP JSON, and its relatives: Jaeger's v3 API, Tempo's two APIs and Grafana's download.
+"""Reads OTLP JSON, also as Jaeger's v3 API, Tempo, Grafana, Phoenix and MLflow spell it.
 
 Protobuf's own `json_format` would be wrong here, since it takes hex ids for base64.
 """
@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, ValidationError, json
 
-from skillspec_otel.formats.common import SCORE_NAME, SpanFilter, hex_id, only_wanted, score_as_span
+from skillspec_otel.formats.common import SCORE_NAME, Members, SpanFilter, hex_id, only_wanted, score_as_span
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
 
 T = TypeVar("T")
 
+USUAL_START = b'{"resourceSpans":'
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
 
 
@@ -90,36 +91,76 @@ class _Group(_Message):
     scope_logs: list[_Scope] | None = None
 
 
-class _Document(_Message):
+class _Request(_Message):
     resource_spans: list[_Group] | None = None
     resource_logs: list[_Group] | None = None
-    batches: list[_Group] | None = None
-    result: _Document | None = None
-    trace: _Document | None = None
 
 
-_decode_document = json.Decoder(_Document | list[_Document]).decode
+_decode_request = json.Decoder(_Request).decode
+_decode_group = json.Decoder(_Group).decode
 _decode_resource = json.Decoder(_Resource | None, strict=False).decode
 _decode_log_record = json.Decoder(_LogRecord, strict=False).decode
 _decode_span = json.Decoder(_Span, strict=False).decode
 
+_CAMEL_CASE = {
+    snake.encode(): camel.encode()
+    for message in (_Value, _Span, _Event, _LogRecord, _Scope, _Group, _Request)
+    for snake, camel in zip(message.__struct_fields__, message.__struct_encode_fields__, strict=True)
+    if snake != camel
+}
 
-def read(document: bytes, wanted: SpanFilter) -> Batch:
+
+def _for_each_signal(prefix: str) -> set[str]:
+    signals = ("spans", "logs", "metrics", "profiles")
+    return {name for signal in signals for name in (f"{prefix}_{signal}", prefix + signal.title())}
+
+
+_OF_A_REQUEST = _for_each_signal("resource")
+_OF_A_GROUP = _for_each_signal("scope") | {"instrumentationLibrarySpans", "instrumentation_library_spans"}
+_SNAKE_CASE_HOLDER = re.compile(rb'"(?:resource|scope|instrumentation_library)_(?:spans|logs)"(\s*:)')
+_SNAKE_CASE_SPAN = re.compile(rb'"span_id"(\s*:)')
+
+
+def is_request(members: Members) -> bool:
+    return not _OF_A_REQUEST.isdisjoint(members)
+
+
+def is_resource_group(members: Members) -> bool:
+    """One resource and its spans, which is what Java's logging exporter writes."""
+    return not _OF_A_GROUP.isdisjoint(members) or members.keys() == {"resource"}
+
+
+def is_span(members: Members) -> bool:
+    """One on its own, as Phoenix gives them. Stores that only borrow OTLP's names make an object of the attributes."""
+    has_time = "startTimeUnixNano" in members or "start_time_unix_nano" in members
+    has_id = "spanId" in members or "span_id" in members
+    return has_time and has_id and not bytes(members.get("attributes", b"")).startswith(b"{")
+
+
+def read_request(text: bytes, wanted: SpanFilter) -> Batch:
+    request = _decode_request(text if text.startswith(USUAL_START) else _in_camel_case(text, _SNAKE_CASE_HOLDER))
+    return _read_groups([*(request.resource_spans or ()), *(request.resource_logs or ())], wanted)
+
+
+def read_resource_group(text: bytes, wanted: SpanFilter) -> Batch:
+    return _read_groups([_decode_group(_in_camel_case(text, _SNAKE_CASE_HOLDER))], wanted)
+
+
+def read_span(text: bytes, resource: Attributes | None = None) -> Span:
+    return _span(_leniently(_decode_span, _in_camel_case(text, _SNAKE_CASE_SPAN)), resource or {})
+
+
+def _read_groups(groups: list[_Group], wanted: SpanFilter) -> Batch:
     batch = Batch()
-    decoded = _decode_document(document)
-    for envelope in decoded if isinstance(decoded, list) else [decoded]:
-        body = envelope.result or envelope.trace or envelope
-        batch.is_backends_reply |= body is not envelope or body.batches is not None
-        for group in body.resource_spans or body.batches or ():
-            scopes = group.scope_spans or group.instrumentation_library_spans or ()
-            texts = [text for scope in scopes for text in scope.spans or ()]
-            batch.seen += len(texts)
-            if ours := only_wanted(texts, wanted):
-                resource = _resource_of(group)
-                batch.spans += [_span(_leniently(_decode_span, text), resource) for text in ours]
-        for group in body.resource_logs or ():
-            texts = [text for scope in group.scope_logs or () for text in scope.log_records or ()]
-            scores = only_wanted(texts, lambda text: SCORE_NAME in text)
+    for group in groups:
+        scopes = group.scope_spans or group.instrumentation_library_spans or ()
+        texts = [text for scope in scopes for text in scope.spans or ()]
+        batch.seen += len(texts)
+        if ours := only_wanted(texts, wanted):
+            resource = _resource_of(group)
+            batch.spans += [_span(_leniently(_decode_span, text), resource) for text in ours]
+        for scope in group.scope_logs or ():
+            scores = only_wanted(scope.log_records or [], lambda text: SCORE_NAME in text)
             batch.spans += [_score(_leniently(_decode_log_record, text), _resource_of(group)) for text in scores]
     return batch
 
@@ -137,18 +178,15 @@ def _ids_in(link: _Link) -> tuple[str, str]:
     return hex_id(link.trace_id, 32), hex_id(link.span_id, 16)
 
 
-def read_snake_case(document: bytes, wanted: SpanFilter) -> Batch:
+def _in_camel_case(text: bytes, sign_of_snake_case: re.Pattern[bytes]) -> bytes:
     """Renames the keys in the text itself, which is several times faster than parsing it twice.
 
     That is safe because a quoted name before a colon can only be one of OTLP's own keys: users' keys are values here.
     """
-    colon = found[1] if (found := re.search(rb'"resource_\w+"(\s*:)', document)) else b":"
-    messages = (_Value, _Span, _Event, _LogRecord, _Scope, _Group, _Document)
-    names = {pair for m in messages for pair in zip(m.__struct_fields__, m.__struct_encode_fields__, strict=True)}
-    for snake, camel in names:
-        if snake != camel:
-            document = document.replace(b'"%b"%b' % (snake.encode(), colon), b'"%b":' % camel.encode())
-    return read(document, wanted)
+    if found := sign_of_snake_case.search(text):
+        for snake, camel in _CAMEL_CASE.items():
+            text = text.replace(b'"%b"%b' % (snake, found[1]), b'"%b":' % camel)
+    return text
 
 
 def _leniently(decode: Callable[[bytes], T], text: bytes) -> T:
@@ -207,6 +245,8 @@ def _nested(value: Any) -> Any:
     """A value that is still plain JSON, such as `{"stringValue": "a"}`."""
     with suppress(AttributeError, LookupError, TypeError, ValueError):
         for kind, content in value.items():
+            if content is None:  # Phoenix lists every kind
+                continue
             if kind.startswith("array"):
                 return [_nested(item) for item in content.get("values") or ()]
             if kind.startswith("kvlist"):

@@ -20,9 +20,10 @@ from skillspec_otel.formats.chunks import (
     hole_in,
 )
 from skillspec_otel.formats.common import SpanFilter
-from skillspec_otel.formats.dialects import NotSpansError, has_marker, read_document
+from skillspec_otel.formats.dialects import NotSpansError, UnknownShapeError, read_document
 from skillspec_otel.formats.large_json import MAX_VALUE_BYTES
 from skillspec_otel.formats.packing import unpack
+from skillspec_otel.formats.recognising import has_sign_of_spans, mentions_runs
 from skillspec_otel.model.errors import CutShortError, InputError, file_errors
 from skillspec_otel.model.records import BOM
 from skillspec_otel.model.spans import Batch
@@ -70,6 +71,12 @@ def cut_short(place: str) -> CutShortError:
     )
 
 
+def unknown_format(place: str) -> InputError:
+    advice = "Give OTLP (JSON or protobuf), or what Jaeger, Tempo, Grafana, Zipkin, Phoenix, MLflow or ClickHouse saves"
+    advice += ". An RSI file, which `import` does not take, is JSON Lines with the header first"
+    return InputError(place, "it is not a trace file in any format that this tool knows", advice)
+
+
 class _ChunkReader:
     def __init__(self, chunk: Chunk, wanted: SpanFilter) -> None:
         self.batch = Batch()
@@ -102,7 +109,7 @@ class _ChunkReader:
         """A broken line, or a stray one, runs into its neighbours. Read those, and return what is really broken."""
         starts = (found.end() for found in _POSSIBLE_DOCUMENT_START.finditer(failure.document))
         smaller = list(_documents(failure.document, starts))
-        if len(smaller) < 2 or not has_marker(failure.document):
+        if len(smaller) < 2 or not has_sign_of_spans(failure.document):
             return [failure]
         saved, failures = Batch(), []
         for offset, document in smaller:
@@ -120,13 +127,14 @@ class _ChunkReader:
         is_among_spans = batch.seen > 0 or self._chunk.offset > 0
         if not is_among_spans and all(failure.is_other_text for failure in failures):
             batch.is_not_spans = True
+            batch.of_unknown_shape = [each.document for each in failures if isinstance(each.error, UnknownShapeError)]
             return
         is_last_line = self._chunk.is_last and text.endswith(last.document) and b"\n" not in last.document
         if is_last_line and is_among_spans and last.looks_cut:
             failures = failures[:-1]
             self._report_cut(self._place(last.offset), last.document)
         # A console exporter shares its file with whatever else the program prints.
-        strays = {each.offset for each in failures if each.is_other_text and not self._wanted(each.document)}
+        strays = {each.offset for each in failures if each.is_other_text and not mentions_runs(each.document)}
         if strays and batch.seen:
             batch.notes.append(f"Passed over text that is not spans, from {self._place(min(strays))}.")
         broken = [failure for failure in failures if failure.offset not in strays]
@@ -142,6 +150,8 @@ class _ChunkReader:
         if isinstance(error, json.JSONDecodeError):
             place = f"{self._place(failure.offset + len(error.doc[: error.pos].encode()))}, column {error.colno}"
             return InputError(place, f"the JSON is cut or malformed ({error.msg})", "Fetch or export it again")
+        if isinstance(error, UnknownShapeError):
+            return unknown_format(self._place(failure.offset))
         if isinstance(error, RecursionError):
             problem = "the JSON is nested too deep to be spans"
         elif isinstance(error, msgspec.ValidationError):

@@ -1,22 +1,42 @@
-"""Whether a file that nobody named holds spans, or held them before it was cut short."""
+"""A glance at a file, without parsing it: whether it may hold spans or runs, or did before it was cut short."""
 
 from __future__ import annotations
 
 import re
 
 from skillspec_otel.formats.chunks import ZSTD_MAGIC, framing_of
-from skillspec_otel.formats.dialects import has_marker
+from skillspec_otel.formats.otlp_json import USUAL_START
 from skillspec_otel.formats.packing import GZIP_MAGIC
 from skillspec_otel.system.files import read_start
 
-# A file is read if this much of it shows a dialect. Most show it at once.
-_LOOKS_FOR_A_MARKER_BYTES = (2**16, 2**24)
-_USUAL_STARTS = (b'{"resourceSpans":', GZIP_MAGIC, ZSTD_MAGIC)
+LOOKS_FOR_A_SIGN_BYTES = (2**16, 2**24)
+"""A file is read if this much of it has a sign of spans. Most have one at once."""
+_KEY_OF_SPANS = re.compile(
+    rb'"(?:resource_?(?:[Ss]pans|[Ll]ogs|[Mm]etrics|[Pp]rofiles)|scopeSpans|batches|traceI[Dd]|TraceId'
+    rb'|start_time_unix_nano|skillspec\.run\.key)"\s*:|"context"\s*:\s*\{\s*"(?:trace|span)_id"'
+)
+_USUAL_STARTS = (USUAL_START, GZIP_MAGIC, ZSTD_MAGIC)
 _ONLY_A_LENGTH = re.compile(rb"\0.{0,6}|\n[\x80-\xff].{0,28}", re.DOTALL)  # of a frame, or of a protobuf field
 
 
+def has_sign_of_spans(text: bytes) -> bool:
+    return _KEY_OF_SPANS.search(text) is not None
+
+
+def mentions_runs(text: bytes) -> bool:
+    """Or an agent's instrumentation, which is counted. Each further word costs a pass over all the input."""
+    return (
+        b"skillspec." in text
+        or b"harness_rsi." in text
+        or b"gen_ai." in text
+        or b"openinference.span.kind" in text
+        or b"mlflow.spanType" in text
+    )
+
+
 def may_hold_spans(path: str) -> bool:
-    return framing_of(path) != "json" or any(has_marker(read_start(path, size)) for size in _LOOKS_FOR_A_MARKER_BYTES)
+    starts = (read_start(path, size) for size in LOOKS_FOR_A_SIGN_BYTES)
+    return framing_of(path) != "json" or any(map(has_sign_of_spans, starts))
 
 
 def is_only_remains(path: str) -> bool:
@@ -25,8 +45,8 @@ def is_only_remains(path: str) -> bool:
     if not start:
         return False
     if not start.strip(b"\0"):
-        rest = read_start(path, _LOOKS_FOR_A_MARKER_BYTES[-1]).strip(b"\0")
-        return not rest or (b"skillspec." in rest and not has_marker(rest))
+        rest = read_start(path, LOOKS_FOR_A_SIGN_BYTES[-1]).strip(b"\0")
+        return not rest or (b"skillspec." in rest and not has_sign_of_spans(rest))
     return bool(_ONLY_A_LENGTH.fullmatch(start)) or any(usual.startswith(start) for usual in _USUAL_STARTS)
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from msgspec import Struct, json
 
-from skillspec_otel.formats.common import SpanFilter, hex_id, read_rows
-from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
+from skillspec_otel.formats.common import Members, hex_id
+from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 
 # Zipkin has no resource: exporters mix it into the tags. Tags that are known to be a span's own are kept out of it.
 _SPAN_TAGS = ("skillspec.", "harness_rsi.", "gen_ai.", "otel.", "otlp.", "span.kind", "error", "w3c.")
@@ -30,16 +30,18 @@ class _Span(Struct, rename="camel"):
     tags: Attributes | None = None
 
 
+_MEMBERS = {*_Span.__struct_encode_fields__, "kind", "remoteEndpoint", "debug", "shared"}
 _decode_span = json.Decoder(_Span, strict=False).decode
 _decode_attributes = json.Decoder(Attributes).decode
 _decode_named = json.Decoder(dict[str, Attributes]).decode
 
 
-def read(document: bytes, wanted: SpanFilter) -> Batch:
-    return read_rows(document, wanted, _span, is_backends_reply=True)
+def is_span(members: Members) -> bool:
+    """Other tools' records have those two ids too, so it must be plainly Zipkin's or have no member that is not."""
+    return "traceId" in members and "id" in members and ("localEndpoint" in members or members.keys() <= _MEMBERS)
 
 
-def _span(text: bytes) -> Span:
+def read_span(text: bytes) -> Span:
     span = _decode_span(text)
     tags = span.tags or {}
     resource = {key: value for key, value in tags.items() if not key.startswith(_SPAN_TAGS)}

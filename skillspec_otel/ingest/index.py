@@ -43,6 +43,7 @@ class _Entry(Struct, array_like=True, gc=False):
     """Of our spans, the traces that they point to. Of another producer's, the runs that they name."""
     has_intact_span: bool = False
     has_items: bool = False
+    has_resource: bool = False
 
     def add(self, other: _Entry) -> None:
         self.pickles += other.pickles
@@ -50,6 +51,7 @@ class _Entry(Struct, array_like=True, gc=False):
         self.leads = tuple({*self.leads, *other.leads})
         self.has_intact_span |= other.has_intact_span
         self.has_items |= other.has_items
+        self.has_resource |= other.has_resource
 
 
 class IndexEntries(Struct):
@@ -106,6 +108,7 @@ def _sealed_entry(spans: list[DecodedSpan], pointers: Iterable[str] = ()) -> _En
         tuple(pointers),
         has_intact_span=any(not span.damage for span in spans),
         has_items=any(span.stream == RSI for span in spans),
+        has_resource=any(span.origin.resource for span in spans),
     )
 
 
@@ -116,6 +119,7 @@ def _unsealed_entry(trace_id: str, spans: list[UnsealedSpan]) -> _Entry:
         (trace_id,),
         tuple(run_ids),
         has_items=any(span.has_items for span in spans),
+        has_resource=any(span.origin.resource for span in spans),
     )
 
 
@@ -253,6 +257,14 @@ class RunIndex:
             for trace_id in entry.trace_ids if entry.has_items else ():
                 recorded.setdefault(trace_id, []).append(run_id)
         return recorded
+
+    def without_resource(self) -> set[str]:
+        """The sealed runs, and the traces of other producers, of which no span says whose they are."""
+        sealed = {run_id for run_id, _ in self.claims.sealed}
+        recorded = self.recorded_traces()
+        others = {name: entry for name, entry in self._unsealed.items() if entry.has_items and name not in recorded}
+        entries = {run_id: self._sealed[run_id] for run_id in sealed} | others
+        return {name for name, entry in entries.items() if not entry.has_resource}
 
     def close(self) -> None:
         if self._file:

@@ -45,6 +45,8 @@ class Pull:
         self._fetched: set[str] = set()
 
     def run(self) -> None:
+        if self._source.wait_s != 0:
+            self._backend.wait_for_backlog(self._progress)
         if self._selection.names_runs:
             self._fetch_named_runs()
             return
@@ -70,7 +72,7 @@ class Pull:
         since_ns, until_ns = max(selection.since_ns or 0, EARLIEST_NS), selection.until_ns or LATEST_NS
         tags = () if self._source.boundary else _SEARCH_TAGS
         known_before = self._index.trace_ids()  # from files, which the backend may have more of
-        self._read(self._backend.search_from(Search(since_ns, until_ns, selection.service, tags)))
+        self._read(self._backend.search_from(Search(since_ns, until_ns, selection.service, tags, keys.FORMAT)))
         self._fetched = self._index.trace_ids() - known_before
 
     def _follow_leads(self) -> None:
@@ -80,7 +82,7 @@ class Pull:
 
     def _wait_for_fresh_losses(self) -> None:
         give_up_at = time.monotonic() + min(
-            time_limit_s(_ON_ITS_WAY_S), self._backend.connection.target.time_left_s() / 2
+            time_limit_s(_ON_ITS_WAY_S), self._backend.connection.target.seconds_left / 2
         )
         while time.monotonic() < give_up_at and (run_ids := self._freshly_lost()):
             self._progress(f"Waiting for {counted(len(run_ids), 'run')} that may still be on the way")

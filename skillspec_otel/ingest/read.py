@@ -9,11 +9,12 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from skillspec_otel.backends.settings import Target
+from skillspec_otel.backends.settings import QuerySettings
 from skillspec_otel.formats.chunks import Chunk, cut
+from skillspec_otel.formats.logs import without_log_text
 from skillspec_otel.formats.packing import as_utf8, unpacked
-from skillspec_otel.formats.reading import cut_short, read_chunk
-from skillspec_otel.formats.recognising import is_only_remains, may_hold_spans
+from skillspec_otel.formats.reading import cut_short, read_chunk, unknown_format
+from skillspec_otel.formats.recognising import is_only_remains, may_hold_spans, mentions_runs
 from skillspec_otel.ingest.assemble import assemble
 from skillspec_otel.ingest.cut_input import run_ids_named_in
 from skillspec_otel.ingest.index import IndexEntries, RunIndex, index_entries
@@ -28,6 +29,7 @@ from skillspec_otel.runs import trust
 from skillspec_otel.runs.find import Input, find_inputs, notes_on_links, passed_over
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch
 from skillspec_otel.system.workers import Workers
+from skillspec_otel.wire import keys
 
 if TYPE_CHECKING:
     from skillspec_otel.backends.query import Backend
@@ -62,6 +64,7 @@ class Reading:
         self.had_pipe = False
         self._workers = workers
         self._not_spans: list[str] = []
+        self._of_unknown_format: set[str] = set()
         self._saved_replies: dict[str, tuple[set[str], set[Claim]]] = {}
         """For each file that was saved from a backend: the traces in it, and the claims that its seals make."""
 
@@ -90,24 +93,27 @@ class Reading:
             if len(trace_ids) > 1:  # whoever saves one trace asks about that trace alone
                 self.index.claims.unmet |= claims
         self.report.notes += passed_over(sorted(self._not_spans), "file", "with no runs or spans")
+        self.report.notes += passed_over(sorted(self._of_unknown_format), "file", "in no format that this tool knows")
 
-    def pull(self, target: Target) -> None:
+    def pull(self, settings: QuerySettings) -> None:
         # urllib3 is slow to import.
         from skillspec_otel.backends.detect import connect
         from skillspec_otel.ingest.pull import Pull
 
         selection = self.source.selection
         if not (selection.names_runs or selection.since_ns or selection.until_ns):
-            raise InputError(target.shown, "nothing says which runs to pull", "Add --run ID, --trace ID or --since 2h")
+            raise InputError(
+                settings.target.shown, "nothing says which runs to pull", "Add --run, --trace or --since 2h"
+            )
         self.spans_seen = self.spans_seen or 0
-        backend = connect(target, self.scratch)
+        backend = connect(settings, self.scratch)
         with closing(backend.connection), file_errors(TEMPORARY_FOLDER, "write"):
 
             def read(replies: Iterable[Reply]) -> None:
                 self._read(_tasks_of_replies(backend, replies))
 
             Pull(self.source, backend, self.index, read, self._workers.progress).run()
-        self.report.add(Report(errors=[*backend.errors, *backend.searcher.errors], notes=backend.notes))
+        self.report.add(Report(errors=backend.errors, notes=list(dict.fromkeys(backend.notes))))
 
     def note_losses_outside_window(self) -> None:
         selection, unmet = self.source.selection, self.index.claims.still_unmet()
@@ -117,6 +123,15 @@ class Reading:
             names = first_few(sorted(absent))
             self.report.notes.append(f"Sent, but not here, and dated outside --since and --until: {names}.")
 
+    def check_filters_can_tell(self) -> None:
+        selection = self.source.selection
+        if (selection.service is not None or selection.where) and (unknown := self.index.without_resource()):
+            problem = (
+                f"--service and --where cannot tell whether to choose {first_few(sorted(unknown))}, whose spans came "
+                "with no resource attributes. Phoenix, for one, drops those"
+            )
+            self.report.errors.append(InputError(self.source.name, problem, "Choose runs by --project or --skill"))
+
     def _tasks_of_file(self, file: Input) -> Iterator[_Task]:
         try:
             with file_errors(file.name, "read"):
@@ -124,7 +139,9 @@ class Reading:
                     self.report.errors.append(_only_remains(file.name))
                     return
                 path, has_end = unpacked(file.name, file.path, self.scratch)
-                path = as_utf8(path, self.scratch)
+                path, log_lines = without_log_text(as_utf8(path, self.scratch), self.scratch)
+                if log_lines:
+                    self.report.notes.append(f"Passed over {counted(log_lines, 'line')} of other text in {file.name}.")
                 is_spans = file.was_named or may_hold_spans(path)
                 if not has_end and (is_spans or os.path.getsize(path) < _TOO_LITTLE_TO_TELL_BYTES):
                     self.report.errors.append(cut_short(file.name))
@@ -148,9 +165,9 @@ class Reading:
             self.spans_seen = (self.spans_seen or 0) + batch.seen
             self.report.add(Report(errors=[*batch.errors], notes=batch.notes))
             if batch.is_not_spans and task.must_be_spans:
-                self.report.errors.append(_unknown_format(task.chunk.name))
+                self.report.errors.append(unknown_format(task.chunk.name))
             elif batch.is_not_spans:
-                self._not_spans.append(task.chunk.name)
+                self._of_unknown_format.add(task.chunk.name)
             self._workers.progress(f"Read {counted(self.spans_seen, 'span')}")
 
 
@@ -172,6 +189,7 @@ def read_source(
                 cannot_wait = time.monotonic() >= deadline or reading.had_pipe or is_all_on_disk
                 if cannot_wait or (not reading.is_cut_short and is_ready(reading.runs())):
                     reading.note_losses_outside_window()
+                    reading.check_filters_can_tell()
                     reading.report.notes += reading.index.unused.notes(reading.index.recorded_traces())
                     yield reading
                     return
@@ -191,16 +209,17 @@ def _are_all_whole(run_ids: tuple[str, ...], runs: Iterator[RecordedRun]) -> boo
 
 def _tasks_of_replies(backend: Backend, replies: Iterable[Reply]) -> Iterator[_Task]:
     for reply in replies:
-        cut_by = f"{backend.name} cut the trace at its size limit (max_bytes_per_trace)" if reply.is_cut else ""
-        yield from (
-            _Task(chunk, cut_by=cut_by, is_from_backend=True) for chunk in cut(f"{backend.name}'s answer", reply.path)
-        )
+        for chunk in cut(f"{backend.name}'s answer", reply.path):
+            yield _Task(chunk, cut_by=reply.cut_by, is_from_backend=True)
 
 
 def _read_task(boundary: Boundary | None, task: _Task) -> tuple[_Task, Batch, IndexEntries]:
     """This runs in a worker. The batch goes back without its spans."""
-    batch = read_chunk(task.chunk, _any_span if boundary else _may_be_of_a_run)
-    spans, batch.spans = batch.spans, []
+    batch = read_chunk(task.chunk, _any_span if boundary else mentions_runs)
+    # A file that nobody named is passed over if its format is unknown, unless it plainly holds what we look for.
+    if any(keys.RUN_KEY.encode() in text or (boundary and mentions_runs(text)) for text in batch.of_unknown_shape):
+        task = task._replace(must_be_spans=True)
+    spans, batch.spans, batch.of_unknown_shape = batch.spans, [], []
     return task, batch, index_entries(spans, boundary, task.cut_by)
 
 
@@ -208,23 +227,6 @@ def _any_span(text: bytes) -> bool:
     return True
 
 
-def _may_be_of_a_run(text: bytes) -> bool:
-    """Or of an agent's instrumentation, which is counted. Each further word costs a pass over all the input."""
-    return (
-        b"skillspec." in text
-        or b"harness_rsi." in text
-        or b"gen_ai." in text
-        or b"openinference.span.kind" in text
-        or b"mlflow.spanType" in text
-    )
-
-
 def _only_remains(name: str) -> CutShortError:
     problem = "it begins with NUL bytes, or is only the first few bytes of a file, so runs may be missing"
     return CutShortError(name, problem, "Fetch or export it again; if it never held spans, move it away")
-
-
-def _unknown_format(name: str) -> InputError:
-    advice = "Give OTLP (JSON or protobuf), or traces from Jaeger, Tempo, Grafana, Zipkin or ClickHouse"
-    advice += ". An RSI file, which `import` does not take, is JSON Lines with the header first"
-    return InputError(name, "it is not a trace file in any format that this tool knows", advice)

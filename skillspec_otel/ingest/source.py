@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from skillspec_otel.backends.settings import Target
+from skillspec_otel.backends.settings import QuerySettings
 from skillspec_otel.ingest.selection import Selection
 from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.text import counted, first_few
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class Source(Struct, frozen=True, kw_only=True):
     paths: tuple[str, ...] = ()
-    backend: Target | None = None
+    backend: QuerySettings | None = None
     selection: Selection = Selection()
     wait_s: float | None = None
     """If None, only a loss that is so fresh that it may still be on its way is waited for."""
@@ -27,7 +27,7 @@ class Source(Struct, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         names = ["standard input" if path == "-" else path for path in self.paths]
-        return first_few([self.backend.shown, *names] if self.backend else names)
+        return first_few([self.backend.target.shown, *names] if self.backend else names)
 
     def not_found(
         self, found_ids: set[str], spans_seen: int | None, *, has_errors: bool, needs_boundary: bool

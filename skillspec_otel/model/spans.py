@@ -59,7 +59,9 @@ class Batch(Struct):
     is_backends_reply: bool = False
     """It is in a form that only a backend's query API or web page gives."""
     is_not_spans: bool = False
-    """The file is in no format of spans at all."""
+    """The file is in no format of spans that we know."""
+    of_unknown_shape: list[bytes] = []
+    """The JSON documents in such a file."""
 
     def add(self, other: Batch) -> None:
         self.spans += other.spans

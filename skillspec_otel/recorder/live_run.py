@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec
 from weakref import WeakValueDictionary
 
 from opentelemetry import trace
-from opentelemetry.trace import Link, SpanContext, StatusCode
+from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode
 
 from skillspec_otel.model.errors import InputError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Fields, Stream
@@ -177,6 +177,8 @@ class LiveRun:
         if started:
             self.tracing.end_as(started, span)
         else:
+            if isinstance(parent, NonRecordingSpan):  # another library's span of this call, which has the kind already
+                span.attributes[keys.SPAN_KIND] = labels.CHAIN
             self.tracing.emit(span, parent)
         if parts:
             self._emit(parts, self.root)
@@ -221,7 +223,7 @@ class LiveRun:
             self._seal_due_ns = now_ns + _SEAL_EVERY_NS
             if self._is_closed and self._writer:
                 self._writer.close()
-        self._emit([*spans, seal_span(run_id, key, seal, now_ns)], self.root)
+        self._emit([*spans, seal_span(run_id, key, seal, now_ns, self.tracing.own_resource)], self.root)
         if self._is_closed and is_worker_process():
             self.tracing.send_queued()  # such a process ends without waiting for it
         elif self._is_closed:
@@ -252,7 +254,8 @@ class LiveRun:
         self._child_recorded_evidence = self._child_recorded_evidence or SharedFlag()
 
     def _start_root(self, host: trace.Span, follows: LiveRun | None, now_ns: int) -> trace.Span:
-        run_id, identity, context = self.encoder.run_id, self.encoder.identity(), host.get_span_context()
+        run_id, context = self.encoder.run_id, host.get_span_context()
+        identity = self.encoder.identity() | labels.RUN_KIND
         links = [Link(follows.root.get_span_context())] if follows else []
         if not context.trace_flags.sampled:
             links += [Link(context)] if context.is_valid else []

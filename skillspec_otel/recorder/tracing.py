@@ -56,6 +56,8 @@ class Tracing:
         self.provider = provider
         self._has_failed = False
         self._queue = provider.queue if isinstance(provider, OwnProvider) else None
+        self.own_resource = dict(provider.resource.attributes) if isinstance(provider, OwnProvider) else {}
+        """A host's is left to the host, since it may hold what the host's pipeline is set to remove."""
         self._lost_spans_reported = self._queue.lost_spans if self._queue else 0
         self._last_sent_by_process: dict[int, LastSent] = {}
         self._stuck: threading.Thread | None = None

@@ -7,19 +7,23 @@ from sys import intern
 
 from msgspec import Struct
 
+from skillspec_otel.model.records import STREAMS
 from skillspec_otel.model.run import SpanOrigin
 from skillspec_otel.model.seal import Extent, Seal
 from skillspec_otel.model.spans import Span
 from skillspec_otel.wire import keys
-from skillspec_otel.wire.escaping import unescaped
+from skillspec_otel.wire.escaping import unescaped, was_parsed_by_mlflow, with_json_written_again
 from skillspec_otel.wire.fields import TABLES
 from skillspec_otel.wire.identity import HEAD_DIGITS, checksum
+from skillspec_otel.wire.labels import resource_copied_to
 from skillspec_otel.wire.mapping import FIRST_RAW, raw_text, rebuild
 from skillspec_otel.wire.seal import read_seal, seal_attributes, seal_texts
 
 _ERRORS_OF_DAMAGE = (LookupError, ValueError, TypeError, OverflowError, RecursionError)
 _LARGEST = 2**62
 _LONGEST_CHARACTER_BYTES = 4
+_LENGTHS_OF_HASHES = {keys.RUN_KEY: 32, **{f"{keys.SEAL}{stream}.sha256": 64 for stream in STREAMS}}
+"""These are of a round length with no cut."""
 
 
 class RecordPart(Struct, array_like=True, gc=False):
@@ -60,13 +64,19 @@ def is_ours(span: Span) -> bool:
 
 def origin_of(span: Span) -> SpanOrigin:
     skill_id = str(span.attributes.get(keys.SKILL_ID, ""))
-    return SpanOrigin(span.trace_id, skill_id, span.start_ns, span.end_ns, span.resource)
+    resource = span.resource
+    # Phoenix keeps no resource. MLflow keeps one for a whole trace, which the sender of a late score overwrites.
+    if keys.RESOURCE in span.attributes and (not resource or keys.STORED_BY_MLFLOW in span.attributes):
+        resource = resource | resource_copied_to(span)
+    return SpanOrigin(span.trace_id, skill_id, span.start_ns, span.end_ns, resource)
 
 
 def decode(span: Span) -> DecodedSpan:
     """Never raises: a span that is not as it was sent gives what can be saved of it, and its `damage`."""
     if str(span.attributes.get(keys.FORMAT)) not in ("1", "1.0"):  # that format escaped nothing
         span.attributes = unescaped(span.attributes)
+    elif was_parsed_by_mlflow(span.attributes):
+        span.attributes = with_json_written_again(span.attributes)
     attributes = span.attributes
     run_id, key, stream, claimed = (
         str(attributes.get(name, "")) for name in (keys.RUN_ID, keys.RUN_KEY, keys.STREAM, keys.CHECKSUM)
@@ -143,6 +153,8 @@ def _likely_cause(span: Span) -> str:
         return "the sender's span limits dropped events or attributes, so raise its OTEL_*_COUNT_LIMIT settings"
     if str(span.attributes.get(keys.STREAM)) in TABLES and keys.SEQ not in span.attributes and not span.events:
         return "the backend discards span events, so export again with --profile attributes"
+    if was_parsed_by_mlflow(span.attributes):
+        return "MLflow parsed JSON in the attributes of format 1, which loses its spelling, so export again"
     if cut_at := _length_of_cut_strings(span):
         return f"strings may have been cut at {cut_at:,} bytes, so allow 2,048; `skillspec-otel doctor` can tell"
     return "something on the way cut, dropped or rewrote attributes or events; `skillspec-otel doctor` can tell what"
@@ -151,10 +163,12 @@ def _likely_cause(span: Span) -> str:
 def _length_of_cut_strings(span: Span) -> int | None:
     """A cut leaves several strings of one round length, give or take a character, that is under our own limit."""
     holders = [span.attributes, *(event.attributes for event in span.events)]
-    strings = [value for attributes in holders for value in attributes.values() if type(value) is str]
-    lengths = [len(string.encode(errors="replace")) for string in strings]
-    longest = max(lengths, default=0)
-    as_long = sum(length > longest - _LONGEST_CHARACTER_BYTES for length in lengths)
+    strings = [(key, value) for attributes in holders for key, value in attributes.items() if type(value) is str]
+    lengths = [(key, len(value.encode(errors="replace"))) for key, value in strings]
+    longest = max((length for _, length in lengths), default=0)
+    as_long = sum(
+        length > longest - _LONGEST_CHARACTER_BYTES for key, length in lengths if length != _LENGTHS_OF_HASHES.get(key)
+    )
     longest += 1 if (longest + 1) % 4 == 0 else 0  # for the escape, which has been taken off
     is_under_our_limit = longest < keys.MAX_STRING_BYTES - _LONGEST_CHARACTER_BYTES
     return longest if as_long > 1 and is_under_our_limit and longest % 4 == 0 else None

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from skillspec_otel.model.batches import in_batches
-from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Segment, Stream, is_rsi_header
+from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Segment, Stream, fields_of, is_rsi_header
 from skillspec_otel.model.seal import Extent, FileEnds, Marks, Seal, StreamHash
 from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import time_of
@@ -19,6 +19,7 @@ from skillspec_otel.wire.mapping import Flattener, raw_attributes, raw_pieces
 from skillspec_otel.wire.masking import Masker
 from skillspec_otel.wire.policy import Policy
 from skillspec_otel.wire.seal import seal_attributes, seal_texts
+from skillspec_otel.wire.values import clip
 
 # Chosen so that a span stays within 128 attributes and, as protobuf, 256 KiB.
 _MAX_LAYOUTS = 32
@@ -31,10 +32,10 @@ _ONLY_LAYOUT = f"{keys.LAYOUTS}0"
 _SPAN_NAMES = {DECISION: keys.DECISION_SPAN, LEDGER: keys.EXECUTION_SPAN}
 
 
-def seal_span(run_id: str, key: str, seal: Seal, time_ns: int) -> Span:
+def seal_span(run_id: str, key: str, seal: Seal, time_ns: int, resource: Attributes) -> Span:
     attributes = seal_attributes(seal)
     attributes |= identity(run_id, key, seal.extent, keys.SEAL_STREAM, 0, seal_texts(attributes))
-    return Span(keys.SEAL_SPAN, time_ns, time_ns, attributes)
+    return Span(keys.SEAL_SPAN, time_ns, time_ns, attributes | labels.copy_of_resource(resource))
 
 
 class _RawRecord(NamedTuple):
@@ -69,6 +70,8 @@ class Encoder:
         self._span_events = span_events
         self._hashes = {stream: StreamHash() for stream in STREAMS}
         self._header: Attributes = {}
+        self._skill_id = ""
+        """Ledger rows do not name it, so their spans repeat it, to be counted and searched for by skill."""
         self._item_flattener = Flattener(RSI, self.run_id)  # items share only the run id, so one serves for all
 
     def count(self, stream: Stream) -> int:
@@ -105,11 +108,13 @@ class Encoder:
 
     def mark_span(self, marks: Marks, time_ns: int) -> Span:
         """A seal over nothing, which only adds its marks to the run's."""
-        return seal_span(self.run_id, self.key, Seal({}, False, Extent(), marks, policy=self.policy_name), time_ns)
+        return seal_span(self.run_id, self.key, Seal({}, False, Extent(), marks, policy=self.policy_name), time_ns, {})
 
     def identity(self, stream: str = "", first_seq: int = 0, texts: Iterable[bytes] = ()) -> Attributes:
         attributes = identity(self.run_id, self.key, self.extent, stream, first_seq, texts)
         attributes[keys.POLICY] = self.policy_name
+        if stream == LEDGER and self._skill_id:
+            attributes[keys.SKILL_ID] = self._skill_id
         return attributes
 
     def record_spans(self, stream: str, seq: int, record: bytes) -> list[Span]:
@@ -136,6 +141,8 @@ class Encoder:
         records, running_hash = self.masker.records(stream, records), self._hashes[stream]
         if stream == RSI and not running_hash.count:
             self._header = self._header_attributes(records[0])
+        elif stream == DECISION and not running_hash.count:
+            self._skill_id = clip(str(fields_of(DECISION, records[0]).get("skill_id", "")))
         running_hash.add(records)
         self.extent = Extent(self.extent.records + len(records))
         return records

@@ -44,7 +44,7 @@ _ROUTE_SELECTION: Table = {
     "rule_id": Field(keys.RULE_ID, decisive=True),
     "reason": Field("skillspec.reason", decisive=True),
 }
-TASK_TEXT: Final = Field("skillspec.input", decisive=True, content=True)
+TASK_TEXT: Final = Field(keys.TASK, decisive=True, content=True)
 TASK_HASH: Final = Field("skillspec.input_sha256", shared=True, decisive=True)
 COMMAND: Final = Field("skillspec.command", content=True)
 
@@ -107,7 +107,7 @@ RSI_ITEM: Final[Table] = {
     "name": Field("harness_rsi.item.name"),
     "time": Field("harness_rsi.item.time"),
     "harness_rsi.scope": Field("harness_rsi.scope"),
-    "subject": {"id": Field("harness_rsi.subject.id"), "version": Field("harness_rsi.subject.version")},
+    "subject": {"id": Field(keys.SUBJECT_ID), "version": Field("harness_rsi.subject.version")},
     "harness_rsi.evaluation": {
         "name": Field(keys.EVALUATION_NAME),
         "value": Field(keys.EVALUATION_VALUE, float),

@@ -13,6 +13,7 @@ from skillspec_otel.model.seal import Extent
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.escaping import escaped
+from skillspec_otel.wire.labels import CHAIN
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -42,6 +43,7 @@ def identity(
         keys.RUN_KEY: key,
         keys.RUN_RECORDS: extent.records,
         keys.CHECKSUM: checksum(run_id, key, extent, stream, first_seq, texts),
+        keys.SPAN_KIND: CHAIN,
     }
     if extent.trailing:
         attributes[keys.RUN_TRAILING] = extent.trailing

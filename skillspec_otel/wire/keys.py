@@ -29,6 +29,7 @@ PART: Final = "skillspec.part"
 
 SEAL: Final = "skillspec.seal."
 POINTER: Final = "skillspec.pointer"
+RESOURCE: Final = "skillspec.resource"  # on a seal, for stores that drop the resource itself
 
 # What STREAM says on spans that carry none of the three streams.
 SEAL_STREAM: Final = "seal"
@@ -37,6 +38,7 @@ LATE_STREAM: Final = "late"
 # Record fields that the code, too, looks at.
 EVENT: Final = "skillspec.event"
 SKILL_ID: Final = "skillspec.skill.id"
+TASK: Final = "skillspec.input"
 FINGERPRINT: Final = "skillspec.spec.fingerprint"
 ROUTE: Final = "skillspec.route"
 ROUTE_BASIS: Final = "skillspec.route_basis"
@@ -47,6 +49,7 @@ RSI_PREFIX: Final = "harness_rsi."
 ITEM_ID: Final = "harness_rsi.item.id"
 PARENT_ID: Final = "harness_rsi.item.parent_id"
 KIND: Final = "harness_rsi.kind"
+SUBJECT_ID: Final = "harness_rsi.subject.id"
 DURATION_MS: Final = "harness_rsi.item.duration_ms"
 EVALUATION_NAME: Final = "harness_rsi.evaluation.name"
 EVALUATION_VALUE: Final = "harness_rsi.evaluation.value"
@@ -65,6 +68,14 @@ GEN_AI_USAGE: Final = {
     "gen_ai.usage.output_tokens": ("skillspec.output_tokens", "skillspec.completion_tokens"),
     "gen_ai.usage.total_tokens": ("skillspec.total_tokens",),
 }
+
+# OpenInference's names, by which Phoenix and MLflow show a span. They are never read back either.
+SPAN_KIND: Final = "openinference.span.kind"
+INPUT: Final = "input.value"
+OUTPUT: Final = "output.value"
+
+STORED_BY_MLFLOW: Final = "mlflow.traceRequestId"
+"""MLflow puts this on every span that it stores."""
 
 RUN_SPAN: Final = "skillspec.run"
 DECISION_SPAN: Final = "skillspec.decision"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the real programs that the tests run against, once, into a cache outside the checkout.
 # Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe] [agents] [frameworks]
-#   [frameworks-older-sdk]    (default: all)
+#   [frameworks-older-sdk] [phoenix] [mlflow]    (default: all)
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -82,6 +82,10 @@ build_agents() {
 build_frameworks() { build_environment frameworks; }
 build_frameworks-older-sdk() { build_environment frameworks-older-sdk; }
 
+# Each store has an environment of its own, since their dependencies clash.
+build_phoenix() { build_environment phoenix; }
+build_mlflow() { build_environment mlflow; }
+
 build_environment() {
   python3 -m venv --clear "$peers/$1"
   environment_requirements "$1" >requirements.txt
@@ -91,7 +95,7 @@ build_environment() {
 
 environment_requirements() {
   cat "$here/$1.txt"
-  our_requirements
+  [[ $1 != frameworks* ]] || our_requirements
 }
 
 our_requirements() {
@@ -118,7 +122,7 @@ is_built() {
   fi
 }
 
-[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents frameworks frameworks-older-sdk
+[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents frameworks frameworks-older-sdk phoenix mlflow
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 for peer in "$@"; do

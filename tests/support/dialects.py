@@ -69,6 +69,12 @@ def _clickhouse(span):
     }
 
 
+def _elasticsearch(span):
+    """With tags as fields, which is the form that differs most."""
+    document = _jaeger(span) | {"tags": [], "parentSpanID": span.parent_id, "process": {"serviceName": "skillspec"}}
+    return document | {"tag": {tag["key"].replace(".", "@"): tag["value"] for tag in _tags(span.attributes)}}
+
+
 def _protobuf(spans):
     spans = copy.deepcopy(spans)
     for holder in (holder for span in spans for holder in (span, *span.events)):
@@ -84,7 +90,7 @@ def groups_of(lines):
     return b",".join(line[len(b'{"resourceSpans":[') : -2] for line in lines.splitlines())
 
 
-def _in_base64(lines):
+def in_base64(lines):
     return re.sub(
         rb'(Id":")([0-9a-f]+)', lambda found: found[1] + base64.b64encode(bytes.fromhex(found[2].decode())), lines
     )
@@ -115,7 +121,7 @@ DIALECTS = {
         rb'(?<=[a-z])[A-Z](?=\w*":)', lambda c: b"_" + c[0].lower(), sample.lines
     ),
     "Jaeger v3": lambda sample: b'{"result":{"resourceSpans":[%b]}}' % groups_of(sample.lines),
-    "Tempo": lambda sample: b'{"batches":[%b]}' % groups_of(_in_base64(sample.lines)),
+    "Tempo": lambda sample: b'{"batches":[%b]}' % groups_of(in_base64(sample.lines)),
     "OTLP protobuf": lambda sample: b"".join(sample.messages),
     "Collector file, protobuf and zstd": lambda sample: b"".join(
         len(packed).to_bytes(4) + packed for packed in map(zstd.compress, sample.messages)
@@ -123,6 +129,14 @@ DIALECTS = {
     "Jaeger UI": _jaeger_ui,
     "Zipkin": lambda sample: dumps([list(map(_zipkin, trace)) for trace in sample.traces.values()]),
     "Python console": lambda sample: "\n".join(json.dumps(_console(span), indent=4) for span in sample.spans).encode(),
+    "Jaeger's Elasticsearch": lambda sample: dumps(
+        {"took": 1, "hits": {"hits": [{"_index": "jaeger-span", "_source": _elasticsearch(s)} for s in sample.spans]}}
+    ),
+    "Java's log": lambda sample: b"".join(
+        b"Jan 02, 2027 OtlpJsonLoggingSpanExporter export\nINFO: %b\n" % dumps(group)
+        for line in sample.lines.splitlines()
+        for group in json.loads(line)["resourceSpans"]
+    ),
     "ClickHouse": lambda sample: b"\n".join(dumps(_clickhouse(span)) for span in sample.spans),
 }
 

@@ -21,7 +21,7 @@ def peer(name):
 
 
 def python_with(environment):
-    """The Python of one of the environments that hold frameworks and hosts."""
+    """The Python of one of the environments that hold frameworks, hosts and stores."""
     peer(f"../{environment}/requirements.txt")
     return PEERS.parent / environment / "bin/python"
 

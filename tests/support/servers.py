@@ -1,6 +1,7 @@
 """Real servers, started on loopback."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -11,7 +12,7 @@ from itertools import count
 import pytest
 import yaml
 
-from tests.support.peers import ROOT, peer
+from tests.support.peers import ROOT, peer, python_with
 
 # Below the system's own range, and apart for each test process, so that no port is taken between choosing and binding.
 _ports = count(10_000 + os.getpid() % 100 * 200)
@@ -47,7 +48,9 @@ class Server:
 
     def start(self):
         with open(self.log, "ab") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._env, cwd=self.folder)
+            self.process = subprocess.Popen(
+                self._command, stdout=log, stderr=log, env=self._env, cwd=self.folder, process_group=0
+            )
         eventually(self._is_listening, 120)
 
     def _is_listening(self):
@@ -58,7 +61,8 @@ class Server:
             return True
 
     def stop(self, kill=False):
-        self.process.kill() if kill else self.process.terminate()
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL if kill else signal.SIGTERM)  # MLflow serves from a child
         self.process.wait(60)
 
     def __enter__(self):
@@ -129,6 +133,42 @@ class Zipkin(Server):
         self.url = f"http://127.0.0.1:{port}"
         listen = [f"--armeria.ports[0].{setting}" for setting in ("ip=127.0.0.1", f"port={port}", "protocols[0]=http")]
         super().__init__([peer("java"), "-XX:TieredStopAtLevel=1", "-jar", peer("zipkin.jar"), *listen], folder, [port])
+
+
+class Phoenix(Server):
+    def __init__(self, folder, env=None):
+        http, grpc = free_port(), free_port()
+        self.url = self.endpoint = f"http://127.0.0.1:{http}"
+        self.grpc = f"127.0.0.1:{grpc}"
+        settings = {
+            "WORKING_DIR": str(folder),
+            "HOST": "127.0.0.1",
+            "PORT": str(http),
+            "GRPC_PORT": str(grpc),
+            "TELEMETRY_ENABLED": "false",
+            "ALLOW_EXTERNAL_RESOURCES": "false",
+            "DISABLE_AGENT_ASSISTANT": "true",
+            "ALLOWED_SANDBOX_PROVIDERS": "NONE",
+            "ENABLE_MCP_SERVER": "false",
+        }
+        env = {f"PHOENIX_{name}": value for name, value in settings.items()} | {"PYTHONWARNINGS": ""} | (env or {})
+        super().__init__([python_with("phoenix").with_name("phoenix"), "serve"], folder, [http], env)
+
+
+class MLflow(Server):
+    def __init__(self, folder, flags=(), env=None):
+        port = free_port()
+        self.url = self.endpoint = f"http://127.0.0.1:{port}"
+        command = [python_with("mlflow").with_name("mlflow"), "server", "--host=127.0.0.1", f"--port={port}"]
+        offline = {
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "DO_NOT_TRACK": "true",
+            "MLFLOW_MODEL_CATALOG_URI": "",
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            "PYTHONWARNINGS": "",
+        }
+        command += ["--workers=1", "--backend-store-uri=sqlite:///mlflow.db", *flags]
+        super().__init__(command, folder, [port], offline | (env or {}))
 
 
 def _at(port):

@@ -74,11 +74,17 @@ def relay(url):
 
 
 class Tempo(StandIn):
-    """Behaves as Tempo's documentation and source say: see docs/backends.md."""
+    """Behaves as the documentation and source of Tempo 3.0 say: see docs/backends.md.
 
-    def __init__(self, *, has_v2=True, tenant=None, most_hits=262_144, most_spans=None):
+    `arrival_s` gives the time at which a span counts as having arrived, from its own. So a test need not wait.
+    """
+
+    def __init__(self, *, has_v2=True, tenant=None, most_hits=262_144, most_spans=None, most_hours=168, arrival_s=None):
         self.traces = {}
+        self.arrival_s = arrival_s or (lambda own_s: time.time())
+        self._times_s = {}
         self._has_v2, self._tenant, self._most_hits, self._most_spans = has_v2, tenant, most_hits, most_spans
+        self._most_hours = most_hours
         super().__init__()
 
     def respond(self, request):
@@ -91,9 +97,13 @@ class Tempo(StandIn):
         api, _, trace_id = request.path.rpartition("/")
         groups = [MessageToDict(group) for group in self.traces.get(trace_id.zfill(32), {}).values()]  # base64 ids
         if api == "/api/v2/traces" and self._has_v2:
-            cut = {"status": "PARTIAL"} if self._most_spans and len(groups) > self._most_spans else {}
-            return 200, {"trace": {"resourceSpans": groups[: self._most_spans]} if groups else {}, "metrics": {}, **cut}
+            return 200, {"metrics": {}, **self._as_v2(groups, is_pruned=request.query.get("span_pruning") != "false")}
         return (200, {"batches": groups}) if api == "/api/traces" and groups else (404, b"not found")
+
+    def _as_v2(self, groups, is_pruned):
+        most, why = (2, "spans were pruned") if is_pruned else (self._most_spans, "Trace exceeds maximum size")
+        cut = {"status": "PARTIAL", "message": why} if most and len(groups) > most else {}
+        return {"trace": {"resourceSpans": groups[:most]} if groups else {}, **cut}
 
     def _ingest(self, body):
         for group in TracesData.FromString(body).resource_spans:
@@ -105,22 +115,31 @@ class Tempo(StandIn):
                 span.attributes.sort(key=lambda pair: pair.key, reverse=True)
                 stored = ResourceSpans(resource=group.resource, scope_spans=[{"spans": [span]}])
                 self.traces.setdefault(span.trace_id.hex(), {}).setdefault(span.span_id, stored)  # the first wins
+                own_s = span.start_time_unix_nano / 1e9
+                self._times_s.setdefault(span.trace_id.hex(), []).append((own_s, self.arrival_s(own_s)))
         return 200, b""
 
     def _search(self, query):
         start, end, limit = (int(query[name]) for name in ("start", "end", "limit"))
         if limit > self._most_hits:
             return 400, f"limit {limit} exceeds max limit {self._most_hits}".encode()
-        if end - start > 168 * 3600:
-            return 400, b"range specified by start and end exceeds 168h0m0s"
-        end = min(end, time.time() - 30)
-        starts_ns = {
-            trace_id: [group.scope_spans[0].spans[0].start_time_unix_nano for group in groups.values()]
-            for trace_id, groups in self.traces.items()
-        }
+        if end - start > self._most_hours * 3600:
+            said = f"range specified by start and end exceeds {self._most_hours}h0m0s. received start={start} end={end}"
+            return 400, said.encode()
+        now = time.time()
+        end, recent = min(end, now - 30), now - 15 * 60
+
+        def is_found(own_s, arrival_s):
+            block_time = max(arrival_s - 120, min(own_s, arrival_s + 120))
+            return start <= own_s <= end and (own_s >= recent or start <= block_time <= min(end, recent))
+
         hits = [
-            {"traceID": trace_id.lstrip("0"), "rootServiceName": "skillspec", "startTimeUnixNano": str(min(times))}
-            for trace_id, times in starts_ns.items()
-            if any(start <= time_ns / 1e9 <= end for time_ns in times)
+            {"traceID": name.lstrip("0"), "rootServiceName": "a", "startTimeUnixNano": str(int(min(times)[0] * 1e9))}
+            for name, times in self._times_s.items()
+            if any(is_found(*pair) for pair in times)
         ]
         return 200, {"traces": hits[:limit], "metrics": {}}
+
+
+def on_time(own_s):
+    return own_s
