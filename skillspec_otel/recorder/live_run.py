@@ -255,7 +255,7 @@ class LiveRun:
 
     def _start_root(self, host: trace.Span, follows: LiveRun | None, now_ns: int) -> trace.Span:
         run_id, context = self.encoder.run_id, host.get_span_context()
-        identity = self.encoder.identity() | labels.RUN_KIND
+        identity = self.encoder.identity() | self.encoder.run_labels
         links = [Link(follows.root.get_span_context())] if follows else []
         if not context.trace_flags.sampled:
             links += [Link(context)] if context.is_valid else []

@@ -238,6 +238,7 @@ class Recording:
             "linked_from": self.id if follows else None,
         }
         live.add_item({name: str(value) for name, value in header.items() if value is not None}, 0, parent=live.root)
+        live.tracing.describe(live.root, live.encoder.run_labels)
         live.seal()
         return live
 

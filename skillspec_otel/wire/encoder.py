@@ -74,6 +74,12 @@ class Encoder:
         """Ledger rows do not name it, so their spans repeat it, to be counted and searched for by skill."""
         self._item_flattener = Flattener(RSI, self.run_id)  # items share only the run id, so one serves for all
 
+    @property
+    def run_labels(self) -> Attributes:
+        """For the run's own span. A run with no decision has no task's text, so its task's id is shown."""
+        task_id = self._header.get(keys.TASK_ID)
+        return {keys.SPAN_KIND: labels.AGENT} | ({keys.INPUT: task_id} if task_id else {})
+
     def count(self, stream: Stream) -> int:
         return self._hashes[stream].count
 

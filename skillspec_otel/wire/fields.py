@@ -97,7 +97,7 @@ _LEDGER: Table = {
 RSI_HEADER: Final[Table] = {
     "schema_version": Field("harness_rsi.schema_version"),
     "scope_boundary": Field("harness_rsi.scope_boundary"),
-    "task_id": Field("harness_rsi.task.id"),
+    "task_id": Field(keys.TASK_ID),
     "harness_version": Field("harness_rsi.harness.version"),
 }
 RSI_ITEM: Final[Table] = {

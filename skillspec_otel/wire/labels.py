@@ -16,9 +16,8 @@ from skillspec_otel.wire import keys
 from skillspec_otel.wire.values import clip
 
 _TOKEN_COUNTS = frozenset(source for sources in keys.GEN_AI_USAGE.values() for source in sources)
-RUN_KIND: Attributes = {keys.SPAN_KIND: "AGENT"}
-CHAIN = "CHAIN"
-"""OpenInference's kind for any step that has none of its own."""
+AGENT, CHAIN = "AGENT", "CHAIN"
+"""OpenInference's kinds for a whole run, and for any step that has none of its own."""
 # For each kind of item: OpenInference's kind, and the attribute that shows the item's subject.
 _SHOWN_AS = {
     MODEL: ("LLM", "llm.model_name"),

@@ -54,7 +54,7 @@ class SpanTree:
         return Span(name, start_ns, end_ns, self._encoder.identity() | attributes)
 
     def _root(self, spans: list[Span]) -> Span:
-        root = self._around(keys.RUN_SPAN, spans, labels.RUN_KIND | labels.decision_summary(spans))
+        root = self._around(keys.RUN_SPAN, spans, self._encoder.run_labels | labels.decision_summary(spans))
         root.error = next((s.error for s in spans if s.error and s.attributes[keys.STREAM] == LEDGER), None)
         root.links = (self._link,) if self._link else ()
         self.root_id = self._place(root, "").span_id
