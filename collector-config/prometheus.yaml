@@ -17,9 +17,8 @@ connectors:
           - {key: skillspec.route, default_value: none}
     spanevents:
       skillspec.violations:
-        description: Ledger rows that record a violation or a failed requirement, by skill and event.
-        conditions:
-          - IsMatch(attributes["skillspec.event"], "^(forbidden_action|forbidden_action_observed|forbid_violated|mcp_tool_call|native_search|requirement_failed)$$")
+        description: Ledger rows that break a forbid of their run, by skill and event.
+        conditions: ['attributes["skillspec.fault"] == "violation"']
         attributes:
           - {key: skillspec.skill.id, default_value: none}
           - key: skillspec.event

@@ -6,6 +6,7 @@ TYPE_CHECKING = False  # `typing` is slow to import, and the command cannot hand
 if TYPE_CHECKING:
     from skillspec_otel import rsi
     from skillspec_otel.api import export_runs, import_runs, read_traces
+    from skillspec_otel.gate_api import align_runs, replay_runs, run_stats, show_runs
     from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, SkillSpecOtelError
     from skillspec_otel.model.results import Report, RunResult
     from skillspec_otel.model.version import __version__
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api": ["export_runs", "import_runs", "read_traces"],
+    "gate_api": ["align_runs", "replay_runs", "run_stats", "show_runs"],
     "model.errors": ["BackendError", "InputError", "NotFoundError", "SkillSpecOtelError"],
     "model.results": ["Report", "RunResult"],
     "model.version": ["__version__"],
@@ -38,11 +40,15 @@ __all__ = [
     "SkillSpecOtelError",
     "Step",
     "__version__",
+    "align_runs",
     "current_run",
     "export_runs",
     "import_runs",
     "read_traces",
+    "replay_runs",
     "rsi",
+    "run_stats",
+    "show_runs",
 ]
 
 

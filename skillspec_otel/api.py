@@ -15,7 +15,7 @@ from skillspec_otel.config import Access, PathLike, Paths, Patterns, Telemetry
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.times import Moment, parse_moment
-from skillspec_otel.system.workers import Workers
+from skillspec_otel.system.workers import Workers, as_workers
 
 if TYPE_CHECKING:
     from skillspec_otel.rsi.intake import TraceReader
@@ -51,7 +51,7 @@ def export_runs(
     says what became of each.
     """
     config.check_names(access, Access)
-    workers = _as_workers(workers)
+    workers = as_workers(workers)
     destination = config.destination(config.Sending(to, endpoint, protocol, otlp_headers, access, verify))
     if verify is not None and isinstance(destination, str):
         raise InputError("--verify", "spans that go to a file cannot be read back", "Choose a file or a backend")
@@ -94,7 +94,7 @@ def import_runs(
     if not source.paths and not source.backend:
         raise InputError("import", "there is nothing to read", "Name a file (- for standard input), or give --from URL")
     folder = config.checked_path(out, "--out")
-    return import_source(source, folder, _as_workers(workers), write_partial=partial).checked()
+    return import_source(source, folder, as_workers(workers), write_partial=partial).checked()
 
 
 def read_traces(
@@ -111,8 +111,4 @@ def read_traces(
     """
     from skillspec_otel.rsi.intake import TraceReader
 
-    return TraceReader(config.source_of(paths, boundary, **telemetry), _as_workers(workers))
-
-
-def _as_workers(workers: Workers | int) -> Workers:
-    return Workers(workers) if isinstance(workers, int) else workers
+    return TraceReader(config.source_of(paths, boundary, **telemetry), as_workers(workers))

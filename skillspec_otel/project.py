@@ -20,11 +20,11 @@ from skillspec_otel.model.times import parse_duration_s
 from skillspec_otel.wire.policy import Policy
 
 _MOST_BYTES = 2**20
-_LISTS = ("spec", "mask", "keep")
+_LISTS = ("spec", "allow", "mask", "keep")
 _ONLY_THE_USERS = ("endpoint", "protocol", "otlp-headers", "keep")
 _IN_NO_FILE = (
     *("from", "header", "otlp-header", "token", "user", "tenant", "ca-cert", "verify", "publish", "with"),
-    *("to", "out", "state", "junit", "markdown", "html", "reports"),
+    *("to", "out", "state", "junit", "markdown", "html", "reports", "baseline", "update-baseline"),
 )
 _NOT_SEARCHED = ("node_modules", "venv", "__pycache__", ".git", ".venv", ".skillspec")
 _OTLP = "OTEL_EXPORTER_OTLP"
@@ -51,6 +51,8 @@ class Settings(Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True)
     spec: list[str] = []
     spec_history: bool = False
     allow_unproven: bool = False
+    allow: list[str] = []
+    max_fail_rate: str | float | None = None
     require_observed: bool = False
     boundary: str | None = None
     mask: list[str] = []

@@ -8,7 +8,7 @@ from tests.support.hosts import Host, lines
 
 PUBLIC = {
     skillspec_otel: "BackendError Decision InputError NotFoundError Recorder Report Run RunResult SkillSpecOtelError "
-    "Step current_run export_runs import_runs read_traces rsi",
+    "Step align_runs current_run export_runs import_runs read_traces replay_runs rsi run_stats show_runs",
     rsi: "Adapter Candidate Comparison Finding ImprovementSpec Rejection Trace adapt check check_spec compare get "
     "project propose propose_with read_spec scores",
 }

@@ -21,6 +21,8 @@ _MODULES = {
     "export": "export",
     "import": "import_",
     "align": "align",
+    "replay": "replay",
+    "stats": "stats",
     "show": "show",
     "evaluate": "evaluate",
     "rsi": "rsi",
@@ -75,10 +77,13 @@ def _group(context: click.Context) -> None:
 
 def _defaults_from(settings: Settings) -> dict[str, Any]:
     """By command. Masks are not among them, since they add up: `config.policy_of` has those."""
-    align = {name: getattr(settings, name) for name in ("spec_history", "allow_unproven", "require_observed")}
+    of_the_gate = ("spec_history", "allow_unproven", "allow", "max_fail_rate", "require_observed")
+    spec = {"spec": settings.spec} if settings.spec else {}
     idle, boundary = {"idle": settings.idle} if settings.idle else {}, {"boundary": settings.boundary}
     return {
-        "align": align | ({"specs": settings.spec} if settings.spec else {}),
+        "align": {name: getattr(settings, name) for name in of_the_gate} | spec,
+        "replay": spec,
+        "stats": spec,
         "export": {"profile": settings.profile, "restamp": settings.restamp} | idle,
         "import": boundary,
         "rsi": dict.fromkeys(("check", "project", "get", "scores", "propose", "compare"), boundary),

@@ -12,6 +12,7 @@ from skillspec_otel.agents.rehearsal import play_turn
 from skillspec_otel.api import export_runs, import_runs
 from skillspec_otel.cli.output import show
 from skillspec_otel.gate.align import align
+from skillspec_otel.gate.specs import Specs
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import Exit, InputError, file_errors
 from skillspec_otel.model.records import DECISION, event_file_name
@@ -40,12 +41,15 @@ def command(out: str | None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise InputError(folder, "it is not empty", "Give --out a new folder")
-        is_kept = _Demo(folder).run()
-    show("\nThe promise held." if is_kept else "\nThe promise did NOT hold. Please report this.")
+        demo = _Demo(folder)
+        is_kept = demo.run()
+    held = "The promise held: a run came back byte for byte, a loss was named, and no verdict changed on the way."
+    in_part = "The run came back byte for byte, and the loss was named. Verdicts need skillspec, and were not tried."
+    show(f"\n{held if demo.has_aligner else in_part}" if is_kept else "\nThe promise did NOT hold. Please report this.")
     show(
         printable(f"The files are in {out}.")
         if out
-        else "Next: `skillspec-otel init` for a coding agent, `export --help`, or `demo --out DIR` to keep the files."
+        else "Next, on your own runs: `skillspec-otel show --last`, `align --spec DIR --html report.html`, or `init`."
     )
     sys.exit(Exit.OK if is_kept else Exit.FAILED)
 
@@ -63,7 +67,7 @@ class _Demo:
         self._folder = folder
         self._spec = folder / "skill.spec.yml"
         self._spec.write_bytes((_SAMPLES / self._spec.name).read_bytes())
-        self._has_aligner = skillspec.find_skillspec() is not None
+        self.has_aligner = skillspec.find_skillspec() is not None
 
     def run(self) -> bool:
         original, spans = self._record(), self._folder / "spans.jsonl"
@@ -83,7 +87,7 @@ class _Demo:
             "4. Align both",
             *(
                 [f"original: {verdicts[0]}", f"imported: {verdicts[1]}"]
-                if self._has_aligner
+                if self.has_aligner
                 else [f"Skipped: skillspec was not found. {skillspec.INSTALL}."]
             ),
         )
@@ -93,7 +97,7 @@ class _Demo:
         scope["spans"] = [span for span in scope["spans"] if span["name"] != keys.EXECUTION_SPAN]
         (lossy := self._folder / "lossy.jsonl").write_text(json.dumps(request) + "\n")
         (lost,) = import_runs(lossy, out=self._folder / "imported-lossy").runs
-        gated = [f"verdict: {self._verdict(lossy).partition(' ')[0]}"] if self._has_aligner else []
+        gated = [f"verdict: {self._verdict(lossy).partition(' ')[0]}"] if self.has_aligner else []
         _step(
             "5. Lose the span that holds the forbidden search, and import again",
             f"{lost.status}, so it gets only a receipt",
@@ -115,14 +119,14 @@ class _Demo:
             "6. The agent leaves the search out of its ledger, but its harness saw it",
             *(
                 [f"by its own ledger:      {unwatched}", f"with what the hook saw: {watched}"]
-                if self._has_aligner
+                if self.has_aligner
                 else ["Skipped: skillspec was not found."]
             ),
         )
-        return "unreported" in watched or not self._has_aligner
+        return "unreported" in watched or not self.has_aligner
 
     def _record(self) -> Path:
-        if self._has_aligner:
+        if self.has_aligner:
             _, events = skillspec.decide(str(self._spec), _TASK)
         else:
             events = [json.loads(line) for line in (_SAMPLES / "decision.jsonl").read_bytes().splitlines()]
@@ -136,7 +140,7 @@ class _Demo:
         (run / names.FILES[DECISION]).mkdir(parents=True)
         for name, content in made.items():
             (run / name).write_bytes(content)
-        decided = "skillspec chose" if self._has_aligner else "A stored decision chose"
+        decided = "skillspec chose" if self.has_aligner else "A stored decision chose"
         _step(
             "1. An agent is asked to " + _TASK,
             f"{decided} the route {events[-1]['data']['route']}, and forbade answering from a search.",
@@ -145,9 +149,10 @@ class _Demo:
         return run
 
     def _verdict(self, path: Path) -> str:
-        if not self._has_aligner:
+        if not self.has_aligner:
             return ""
-        gate = align(Source(paths=(str(path),)), [str(self._spec)], Workers())
+        with Scratch() as scratch:
+            gate = align(Source(paths=(str(path),)), Specs([str(self._spec)], scratch), Workers())
         if gate.errors:
             raise gate.errors[0]
         (run,) = gate.judgements

@@ -18,6 +18,8 @@ from skillspec_otel.wire.policy import Policy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_PATH = click.Path(readable=False)  # it checks nothing, and is there so that shells complete file names
+
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
@@ -57,7 +59,7 @@ def _none_unless_given(_: click.Context, __: click.Parameter, values: tuple[str,
 def paths(metavar: str) -> Callable[[F], F]:
     """Any number of paths, as `paths`; None if there are none."""
     return click.argument(
-        "paths", nargs=-1, metavar=metavar, callback=lambda _, __, given: expand_wildcards(given) or None
+        "paths", nargs=-1, type=_PATH, metavar=metavar, callback=lambda _, __, given: expand_wildcards(given) or None
     )
 
 
@@ -76,6 +78,18 @@ def masking(*, only_for_display: bool = False) -> Callable[[F], F]:
     )
 
 
+def file(name: str, *, help: str) -> Callable[[F], F]:
+    return click.option(name, type=_PATH, metavar="FILE", help=help)
+
+
+def check_one_result_on_standard_output(results: int) -> None:
+    if results > 1:
+        raise click.UsageError("Only one result can go to standard output.")
+
+
+spec = click.option(
+    "--spec", multiple=True, required=True, type=_PATH, metavar="PATH", help="A spec, or a folder of them. Repeatable."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 jobs = click.option(
     "--jobs",
@@ -102,7 +116,7 @@ endpoint = together(
     ),
 )
 destination = together(
-    click.option("--to", metavar="FILE", help="Write OTLP JSON lines to FILE (- for standard output)."),
+    file("--to", help="Write OTLP JSON lines to FILE (- for standard output)."),
     endpoint,
 )
 only_headers_to_send = headers("--header", "--otlp-header", "otlp_headers", help="Header for the endpoint. Repeatable.")

@@ -6,7 +6,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import click
 import msgspec
@@ -15,10 +15,7 @@ from skillspec_otel.model.errors import ClosedPipeError, SkillSpecOtelError
 from skillspec_otel.model.results import Report
 from skillspec_otel.model.text import printable
 from skillspec_otel.report.display import masked_error, masked_json, masked_text
-from skillspec_otel.system.output import replacing, standard_output
-
-if TYPE_CHECKING:
-    from skillspec_otel.gate.verdict import Gate
+from skillspec_otel.system.output import standard_output
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -78,15 +75,12 @@ def print_json_unmasked(plain: Any, *, indent: int | None = 2) -> None:
     show(json.dumps(plain, indent=indent))
 
 
-def write_to(path: str, content: bytes) -> None:
-    if path == "-":
-        click.echo(content, nl=False)
-        return
-    with replacing(path) as file:
-        file.write(content)
+class _Result(Protocol):
+    errors: list[SkillSpecOtelError]
+    notes: list[str]
 
 
-def say_problems(report: Report | Gate) -> None:
+def say_problems(report: _Result) -> None:
     for note in report.notes:
         say(note)
     for error in report.errors:

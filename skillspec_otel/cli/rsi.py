@@ -16,7 +16,7 @@ from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report.display import masked_json, masked_run, masked_text, with_masks_noted
-from skillspec_otel.report.terminal import table
+from skillspec_otel.report.layout import table
 from skillspec_otel.rsi.intake import Prepare, TraceReader
 from skillspec_otel.rsi.observations import observe_all
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of

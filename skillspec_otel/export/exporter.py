@@ -82,10 +82,11 @@ class RunExporter:
         counts = {stream: len(records) for stream, records in first.items() if records}
         self.is_too_young_for_a_key = not receipt and counts in ({}, {RSI: 1})
 
-    def record_spans(self, already_sent: Seal | None = None) -> Iterator[list[Span]]:
+    def record_spans(self, quiet_s: float, already_sent: Seal | None = None) -> Iterator[list[Span]]:
         """The spans of the records that are new since the last call, or since `already_sent`."""
         for segment, ends in self._segments():
-            spans = self.encoder.encode(self._skip_sent(segment, already_sent) if already_sent else segment, ends)
+            new = self._skip_sent(segment, already_sent) if already_sent else segment
+            spans = self.encoder.encode(new, ends, has_ended=ends is not None and self.has_ended(quiet_s))
             if spans or not self.tree.root_id:
                 yield self.tree.arrange(spans)
 
@@ -134,7 +135,9 @@ class RunExporter:
         return min(max(EARLIEST_NS, *times), LATEST_NS)
 
     def unsent(self, seal: Seal, time_ns: int) -> UnsentSeal:
-        return UnsentSeal(self.encoder.run_id, self.encoder.key, seal, time_ns, self.tree.root_id, self._resource)
+        encoder = self.encoder
+        failures = encoder.failures_not_shown if seal.has_ended else []
+        return UnsentSeal(encoder.run_id, encoder.key, seal, time_ns, self.tree.root_id, self._resource, failures)
 
     def _is_replayable(self) -> bool:
         receipt = self.reader.receipt

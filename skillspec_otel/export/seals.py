@@ -10,10 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skillspec_otel.export.sinks import Owner
+from skillspec_otel.model.faults import Fault
 from skillspec_otel.model.seal import Claim, Seal
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire.encoder import seal_span
 from skillspec_otel.wire.identity import place, trace_id_of
+from skillspec_otel.wire.labels import mark_span
 from skillspec_otel.wire.neighbours import EACH_SIDE, LastSent, with_repeated
 
 
@@ -26,6 +28,8 @@ class UnsentSeal(Struct):
     time_ns: int
     root_id: str
     resource: Attributes
+    failures: list[Fault] = []
+    """Those that the run ended with, and that no other span shows."""
 
     @property
     def claim(self) -> Claim:
@@ -35,6 +39,7 @@ class UnsentSeal(Struct):
         """Afterwards, the seal has all that the span names."""
         self.seal = replace(self.seal, neighbours=with_repeated(neighbours, self.seal.neighbours))
         span = seal_span(self.run_id, self.key, self.seal, self.time_ns, self.resource)
+        mark_span(span, self.failures)
         return place(span, trace_id_of(self.run_id), self.root_id, self.resource)
 
 

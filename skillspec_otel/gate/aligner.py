@@ -84,19 +84,20 @@ class Aligner:
             remove_folder(copy)
 
 
-def align_masked(aligner: Aligner, spec: str, run: RecordedRun, policy: Policy, *, keeps_files: bool) -> Alignment:
-    """The aligner quotes parts of commands, where masking would no longer know a credential. So it reads them masked.
+def with_masked_ledger(run: RecordedRun, policy: Policy) -> tuple[RecordedRun, bool]:
+    """And whether anything was masked. That changes no verdict.
 
-    That changes no verdict. With `keeps_files`, the files are still those that it writes of the run as it is.
+    The aligner quotes parts of commands, and findings quote messages, where masking would no longer know a credential.
     """
-    if trust.is_replayable(run):
-        run = replace(run, records=run.records | {DECISION: with_hash_of_masked_task(run.records[DECISION])}, path=None)
     masker = Masker(policy | Policy(run.content, run.mask), spares_decisive=True)
     records = {stream: masker.stream(stream, own) if stream == LEDGER else own for stream, own in run.records.items()}
-    alignment = aligner.align(spec, replace(run, records=records))
-    if keeps_files and masker.marks.masked:
-        return Alignment(alignment.report, aligner.align(spec, run).files)
-    return alignment
+    return replace(run, records=records), bool(masker.marks.masked)
+
+
+def with_replayable_task(run: RecordedRun) -> RecordedRun:
+    if not trust.is_replayable(run):
+        return run
+    return replace(run, records=run.records | {DECISION: with_hash_of_masked_task(run.records[DECISION])}, path=None)
 
 
 def _copy(run: RecordedRun, folder: str) -> None:

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from skillspec_otel.gate.seen import SeenCall, seen_in
 from skillspec_otel.gate.verdict import Finding, ForbidState, Observation
+from skillspec_otel.model.faults import FORBIDS_OF_DIRECT_SHELL, faults_in
 from skillspec_otel.model.observed import UNKNOWN_PROGRAM
-from skillspec_otel.model.records import DECISION, LEDGER, VIOLATIONS, Fields
+from skillspec_otel.model.records import DECISION, LEDGER, Fields
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.text import counted
 from skillspec_otel.project import Breakers
-from skillspec_otel.runs.skillspec import decide
+from skillspec_otel.runs.skillspec import decision_of
 from skillspec_otel.wire.replayable import tasks_in
 
 _DIRECT_SHELL = {"event": "process_started", "executor": "direct_shell"}
@@ -24,9 +25,7 @@ THROUGH_THE_ALIGNER: dict[str, tuple[str, Fields]] = {
     "native_search_as_answer": ("search", {"event": "native_search"}),
     "native_codex_web_search": ("search", {"event": "codex_web_search"}),
     "direct_mcp_tool_call": ("mcp", {"event": "mcp_tool_call"}),
-    "direct_cli_without_rote_exec": ("direct_shell", _DIRECT_SHELL),
-    "direct_shell_command_without_rote_exec": ("direct_shell", _DIRECT_SHELL),
-    "direct_harness_cli_call_without_rote_exec": ("direct_shell", _DIRECT_SHELL),
+    **dict.fromkeys(FORBIDS_OF_DIRECT_SHELL, ("direct_shell", _DIRECT_SHELL)),
 }
 _MOST_CALLS_NAMED = 3
 _DENIED = "it was denied"
@@ -62,7 +61,11 @@ def cross_check(
     shown = _excused(suspects, excuses)
     unreported = broken - _failed_in(report) - _confessed_in(run) if broken else set()
     findings = [
-        Finding("unreported", f"{forbid}: the harness saw {_named(culprits[forbid])}, which the ledger does not report")
+        Finding(
+            "unreported",
+            f"{forbid}: the harness saw {_named(culprits[forbid])}, which the ledger does not report",
+            forbid,
+        )
         for forbid in forbids
         if forbid in unreported
     ]
@@ -79,14 +82,12 @@ def _failed_in(report: Fields) -> set[str]:
 
 
 def _confessed_in(run: RecordedRun) -> set[str]:
-    rows = (row for row in run.fields(LEDGER) if str(row.get("event")) in VIOLATIONS)
-    return {str(row.get("id") or row.get("obligation_id")) for row in rows}
+    return {fault.name for fault in faults_in(run, has_ended=False)}
 
 
 def _allowed(run: RecordedRun, spec: str) -> list[str]:
     """No event records what a decision allows."""
-    decision, _ = decide(spec, tasks_in(run.records[DECISION])[-1])
-    return list(decision.get("allow") or ())
+    return list(decision_of(spec, tasks_in(run.records[DECISION])[-1]).get("allow") or ())
 
 
 def _may_break(call: SeenCall, forbid: str, table: Mapping[str, Breakers], agent: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
 from hashlib import sha256
@@ -9,12 +10,16 @@ from itertools import islice
 
 import msgspec
 
-from skillspec_otel.export.scores import score_span
-from skillspec_otel.gate.verdict import Judgement
+from skillspec_otel.backends.settings import resource_settings
+from skillspec_otel.export.scores import score_span, send_scores
+from skillspec_otel.export.sinks import Destination
+from skillspec_otel.gate.verdict import Gate, Judgement
+from skillspec_otel.model.errors import BackendError, SkillSpecOtelError
 from skillspec_otel.model.records import RSI, STREAMS, fields_of
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.model.scores import PUBLISHED, VERDICT_METRIC, is_verdict, late_item
 from skillspec_otel.model.spans import Attributes, Span
+from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import EARLIEST_NS, format_time, time_of
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.escaping import escaped
@@ -28,7 +33,34 @@ _LAST_RECORDS_WITH_A_TIME = 8
 _FIRST_RECORDS_MASKED = 1000  # a decision is masked as a whole, and none has more events
 
 
-def verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes, policy: Policy) -> Span:
+class Publisher:
+    def __init__(self, destination: Destination, policy: Policy) -> None:
+        self._destination, self._policy = destination, policy
+        self._resource = resource_settings(os.environ)
+        self._spans: list[Span] = []
+
+    def add(self, run: RecordedRun, judgement: Judgement) -> None:
+        if judgement.verdict and run.records:
+            self._spans.append(_verdict_span(run, judgement, self._resource, self._policy))
+
+    def send(self, gate: Gate) -> None:
+        """An outage of telemetry says nothing about the runs, so it is a note, and leaves the gate as it is."""
+        verdicts = counted(len(self._spans), "verdict")
+        try:
+            if self._spans:
+                send_scores(self._spans, self._destination)
+        except BackendError as error:
+            gate.published = False
+            gate.notes.append(f"Could not publish {verdicts}, which leaves the gate as it is. {error}")
+        except SkillSpecOtelError as error:
+            gate.published = False
+            gate.errors.append(error)
+        else:
+            gate.published = True
+            gate.notes.append(f"Published {verdicts}.")
+
+
+def _verdict_span(run: RecordedRun, judgement: Judgement, resource: Attributes, policy: Policy) -> Span:
     """Its ids and its time follow from the run and the verdict, so a backend keeps one copy of a repeated verdict."""
     policy |= Policy(patterns=run.mask)
     key, end_ns = run.key or _key_as_sent(run, policy), _end_ns(run)

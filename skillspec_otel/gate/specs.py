@@ -3,147 +3,145 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
 
-from skillspec_otel.model.errors import InputError, TimedOutError, file_errors
+from skillspec_otel.gate.history import Repository
+from skillspec_otel.model.errors import InputError, TimedOutError
 from skillspec_otel.model.text import counted, first_few
 from skillspec_otel.runs.overwriting import SPEC_SUFFIXES
 from skillspec_otel.runs.spec import fingerprint_of, read_skill_spec
-from skillspec_otel.system.names import is_file_name
-from skillspec_otel.system.processes import run_program
+from skillspec_otel.system.processes import find_program
 from skillspec_otel.system.scratch import Scratch
-
-_MOST_COMMITS = 500
 
 
 class SpecFile(Struct, frozen=True):
     path: str
     name: str
     """As reports give it."""
+    fingerprint: str | None = None
+    commit: str | None = None
+    """This and the repository are set for a version from git."""
+    repository: Repository | None = None
 
 
 class Specs:
-    def __init__(self, paths: Iterable[str], scratch: Scratch, *, use_history: bool) -> None:
-        self._notes: list[str] = []
-        self._invalid_versions: dict[str, str] = {}
+    """One that is broken is an error, and stops no other."""
+
+    def __init__(self, paths: Iterable[str], scratch: Scratch) -> None:
         self._scratch = scratch
-        self._use_history = use_history
-        self._by_skill: dict[str, list[SpecFile]] = {}
-        self._versions: dict[str, tuple[dict[str | None, SpecFile], Iterator[SpecFile]]] = {}
+        self._errors: list[InputError] = []
+        self._notes: list[str] = []
+        self._unreadable: list[InputError] = []
+        self._has_unknown_skill = False
+        self._invalid_versions: dict[str, str] = {}
+        self._files: dict[str, list[str]] = {}
+        self._current: dict[str, list[SpecFile]] = {}
+        self._histories: dict[str, tuple[list[SpecFile], Iterator[SpecFile]]] = {}
         for path in paths:
-            for file in self._files_at(path):
-                known = self._by_skill.setdefault(read_skill_spec(file).id, [])
-                if not any(os.path.samefile(spec.path, file) for spec in known):
-                    known.append(SpecFile(os.path.abspath(file), file))
+            self._add_files_at(path)
+
+    @property
+    def skill_ids(self) -> list[str]:
+        return sorted(self._files)
+
+    @property
+    def errors(self) -> list[InputError]:
+        """A file in a folder that is no spec at all may be nobody's, unless some run has found none."""
+        return self._errors + (self._unreadable if self._has_unknown_skill else [])
 
     @property
     def notes(self) -> list[str]:
-        invalid = self._invalid_versions
-        if not invalid:
-            return self._notes
-        versions = f"{counted(len(invalid), 'older version')} of specs that would not load ({first_few(list(invalid))})"
-        return [*self._notes, f"Passed over {versions}. The first: {next(iter(invalid.values()))}."]
+        unreadable = [] if self._has_unknown_skill else self._unreadable
+        notes = self._notes + [f"Passed over {error.place}: {error.problem}." for error in unreadable]
+        if invalid := self._invalid_versions:
+            versions = f"{counted(len(invalid), 'older version')} of specs that would not load"
+            first_problem = next(iter(invalid.values()))
+            notes.append(f"Passed over {versions}: {first_few(list(invalid))}. The first: {first_problem}.")
+        return list(dict.fromkeys(notes))
+
+    def files_of(self, skill_id: str) -> list[str]:
+        """Valid or not."""
+        return self._files.get(skill_id, [])
 
     def current(self, skill_id: str) -> list[SpecFile]:
-        return self._by_skill.get(skill_id, [])
+        """Those that `skillspec` can load."""
+        if skill_id not in self._current:
+            self._has_unknown_skill |= skill_id not in self._files
+            self._current[skill_id] = list(self._loaded(self.files_of(skill_id)))
+        return self._current[skill_id]
 
-    def exact(self, skill_id: str, fingerprint: str) -> SpecFile | None:
-        """Versions are fingerprinted only until the one that is asked for turns up."""
-        if skill_id not in self._versions:
-            today = {fingerprint_of(spec.path): spec for spec in reversed(self.current(skill_id))}
-            older = (old for spec in self.current(skill_id) if self._use_history for old in self._history(spec))
-            self._versions[skill_id] = today, older
-        known, past = self._versions[skill_id]
-        while fingerprint not in known and (old := next(past, None)):
-            with self._noted_if_invalid(old):
-                known.setdefault(fingerprint_of(old.path), old)
-        return known.get(fingerprint)
+    def exact(self, skill_id: str, fingerprint: str, *, use_history: bool) -> SpecFile | None:
+        today = next((spec for spec in self.current(skill_id) if spec.fingerprint == fingerprint), None)
+        return today or (next(self.committed(skill_id, fingerprint), None) if use_history else None)
 
-    def _files_at(self, path: str) -> Iterator[str]:
-        if not os.path.isdir(path):
-            yield path
-            return
-        if not (files := spec_files_at(path)):
-            raise InputError(path, "it holds no skill.spec.yml", "Give --spec a spec, or a folder of them")
+    def committed(self, skill_id: str, fingerprint: str) -> Iterator[SpecFile]:
+        """The commits that have this version, the latest first. History is read only as far as they are asked for."""
+        if skill_id not in self._histories:
+            self._histories[skill_id] = [], (old for file in self.files_of(skill_id) for old in self._history(file))
+        known, unread = self._histories[skill_id]
+        yield from (old for old in known if old.fingerprint == fingerprint)
+        while old := next(unread, None):
+            known.append(old)
+            if old.fingerprint == fingerprint:
+                yield old
+
+    def at_revision(self, spec: SpecFile, revision: str) -> SpecFile | None:
+        """None if it was not there then, or would not load. Raises InputError if there is no such revision."""
+        repository = Repository.around(spec.path)
+        if not repository or not (commit := repository.commit(revision)):
+            problem = f"git knows no {revision!r} around {spec.name}"
+            raise InputError("--base", problem, "Check it, and fetch the whole history (fetch-depth: 0)")
+        names = dict.fromkeys([repository.name_of(spec.path), *(name for _, name in repository.versions_of(spec.path))])
+        return next(filter(None, (self._version(spec.name, repository, commit.id, name) for name in names)), None)
+
+    def _add_files_at(self, path: str) -> None:
+        if not os.path.exists(path) or not (files := spec_files_at(path)):
+            problem = "it holds no skill.spec.yml" if os.path.exists(path) else "there is no such file or folder"
+            raise InputError(path, problem, "Give --spec a spec, or a folder of them")
         for file in files:
             try:
-                read_skill_spec(file)
-            except InputError as error:  # its runs then have an unknown spec, which nothing forgives
-                self._notes.append(f"Passed over {error.place}: {error.problem}.")
-            else:
-                yield file
+                known = self._files.setdefault(read_skill_spec(file).id, [])
+            except InputError as error:
+                (self._errors if file == path else self._unreadable).append(error)
+                continue
+            if not any(os.path.samefile(other, file) for other in known):
+                known.append(file)
 
-    def _history(self, spec: SpecFile) -> Iterator[SpecFile]:
-        top = _git(os.path.dirname(spec.path), "rev-parse", "--show-toplevel")
-        if top is None:
-            self._notes.append(f"{spec.name} is not in a git repository, so it has no history to search.")
+    def _loaded(self, files: list[str]) -> Iterator[SpecFile]:
+        for file in files:
+            try:
+                yield SpecFile(os.path.abspath(file), file, fingerprint_of(file))
+            except TimedOutError:
+                raise
+            except InputError as error:
+                self._errors.append(error)
+
+    def _history(self, file: str) -> Iterator[SpecFile]:
+        if not find_program("git") or not (repository := Repository.around(os.path.abspath(file))):
+            self._notes.append(f"{file} is not in a git repository, so it has no history to search.")
             return
-        root = os.fsdecode(top.rstrip(b"\n"))
-        if _git(root, "rev-parse", "--is-shallow-repository") == b"true\n":
-            self._notes.append(
-                "The clone is shallow, so older specs are missing. Fetch the whole history (fetch-depth: 0)."
-            )
-        for commit, name in _versions_of(spec.path, root):
-            folder = self._scratch.new_path()
-            old = SpecFile(os.path.join(folder, name), f"{spec.name}@{commit[:12]}")
-            with self._noted_if_invalid(old):
-                if _check_out(root, commit, name, folder):
-                    for other in _beside(name, read_skill_spec(old.path).files):
-                        _check_out(root, commit, other, folder)
-                    yield old
+        if repository.is_shallow:
+            self._notes.append("The clone is shallow, so older specs are missing. Fetch it whole (fetch-depth: 0).")
+        yield from filter(None, (self._version(file, repository, *each) for each in repository.versions_of(file)))
 
-    @contextmanager
-    def _noted_if_invalid(self, old: SpecFile) -> Iterator[None]:
+    def _version(self, file: str, repository: Repository, commit: str, name: str) -> SpecFile | None:
         """Not every commit holds a spec that loads. A program that hangs is another matter."""
+        folder = self._scratch.new_path()
+        path, shown = os.path.join(folder, name), f"{file}@{commit[:12]}"
         try:
-            yield
+            if repository.check_out_spec(commit, name, folder):
+                return SpecFile(path, shown, fingerprint_of(path), commit, repository)
         except TimedOutError:
             raise
         except InputError as error:
-            self._invalid_versions[old.name] = error.problem.replace(old.path, old.name)
+            self._invalid_versions[shown] = error.problem.replace(path, shown)
+        return None
 
 
 def spec_files_at(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
     return sorted(str(file) for suffix in SPEC_SUFFIXES for file in Path(path).rglob(f"*{suffix}"))
-
-
-def _versions_of(spec: str, root: str) -> list[tuple[str, str]]:
-    """Each commit that changed the spec or a file that it imports, with the spec's path in that commit."""
-    here = Path(os.path.relpath(os.path.realpath(spec), root)).as_posix()  # git's paths have / on every system
-    log = ("log", "--all", f"--max-count={_MOST_COMMITS}", "--format=%H", "-z")
-    commits_and_names = os.fsdecode(_git(root, *log, "--follow", "--name-only", "--", here) or b"")
-    words = commits_and_names.replace("\0\n", "\0").split("\0")
-    versions = list(zip(words[::2], words[1::2], strict=False))
-    if imported := _beside(here, read_skill_spec(spec).files):
-        commits = os.fsdecode(_git(root, *log, "--", *imported) or b"").split("\0")
-        versions += [(commit, here) for commit in commits if commit]
-    return list(dict.fromkeys(versions))
-
-
-def _beside(spec: str, names: list[str]) -> list[str]:
-    """The paths, from the repository's root, of those files that are in the repository."""
-    paths = (posixpath.normpath(posixpath.join(posixpath.dirname(spec), name)) for name in names)
-    return [path for path in paths if not path.startswith(("/", "../"))]
-
-
-def _check_out(root: str, commit: str, name: str, folder: str) -> bool:
-    # A name in old history need not be one that this system allows.
-    is_usable = all(is_file_name(part) for part in name.split("/"))
-    content = _git(root, "cat-file", "blob", f"{commit}:{name}") if is_usable else None
-    if content is not None:
-        with file_errors(folder, "write"):
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
-    return content is not None
-
-
-def _git(folder: str, *arguments: str) -> bytes | None:
-    finished = run_program(["git", "--literal-pathspecs", "-C", folder, *arguments])
-    return None if finished.exit_code else finished.output

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from skillspec_otel.model.errors import Exit, SkillSpecOtelError, gravest
+from skillspec_otel.model.faults import FaultKind
 from skillspec_otel.model.observed import Owner
 from skillspec_otel.model.problems import ProblemKind
 from skillspec_otel.model.run import Status
@@ -21,13 +22,21 @@ Reason = Literal[
     "no_decision",
     "unknown_spec",
     "spec_changed",
+    "invalid_spec",
     "aligner_error",
 ]
+Outcome = Literal["failed", "incomplete", "not_judged", "unproven", "decision_only", "passed"]
+"""Each run has exactly one, so their counts add up. They stand here with the worst first."""
+
+# A trouble is one of these, a reason, or the kind and name of a finding.
+FAIL, UNPROVEN, NOT_OBSERVED = "fail", "unproven", "not_observed"
 
 
 class Finding(Struct, frozen=True):
-    kind: Literal["violation", "failed_requirement", "phase_order", "failed_check", "unreported"]
+    kind: Literal[FaultKind, "phase_order", "failed_check", "unreported"]
     message: str
+    name: str = ""
+    """Of the forbid, requirement, phase or check, if it has one."""
 
 
 ForbidState = Literal["kept", "broken", "not_observed"]
@@ -49,7 +58,21 @@ class MissingProof(Struct, frozen=True):
     cause: str
     id: str
     row: str | None
-    """The ledger row that would supply it, as JSON; None if no row can."""
+    """The form of the row that the harness should record, as JSON; None if no further row can supply it."""
+    advice: str
+    expected_evidence: str
+    observed_evidence: str
+    """These two are in the aligner's words."""
+    trace_record: str | None = None
+    """The kind of event that the spec's `trace.record` lacks."""
+    on_every_process: str | None = None
+    """The fields that each row of a process needs, as JSON."""
+
+
+class Forgiven(Struct, frozen=True):
+    trouble: str
+    by: str
+    """The option."""
 
 
 class Judgement(Struct, kw_only=True):
@@ -71,6 +94,11 @@ class Judgement(Struct, kw_only=True):
     skill_id: str | None = None
     route: str | None = None
     time: str | None = None
+    task: str | None = None
+    matched_rules: list[str] | None = None
+    spec_fingerprint: str | None = None
+    tokens: int | None = None
+    estimated_tokens: int | None = None
     decision_only: bool = False
     spec: str | None = None
     decides_differently: bool | None = None
@@ -81,6 +109,9 @@ class Judgement(Struct, kw_only=True):
     branch: str | None = None
     commit: str | None = None
     observation: Observation = field(default_factory=Observation)
+    blocking: list[str] = []
+    """Its troubles that keep the gate from passing."""
+    forgiven: list[Forgiven] = []
 
     @property
     def owner(self) -> Owner:
@@ -94,25 +125,62 @@ class Judgement(Struct, kw_only=True):
     def label(self) -> str:
         return self.verdict or "error"
 
+    @property
+    def day(self) -> str | None:
+        return self.time and self.time[:10]
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.is_bad:
+            return "failed"
+        if self.reason:
+            return "incomplete" if self.reason in ("incomplete", "open", "changed_since_import") else "not_judged"
+        if self.verdict == "pass":
+            return "passed"
+        return "decision_only" if self.decision_only else "unproven"
+
+    @property
+    def could_have_failed(self) -> bool:
+        """Runs that were not judged, or did nothing, would make any rate of failure look better than it is."""
+        return self.is_bad or not (self.reason or self.decision_only)
+
+    @property
+    def failures(self) -> list[str]:
+        """Those of its troubles that make it bad."""
+        named = (f"{finding.kind} {finding.name}".strip() for finding in self.findings)
+        return list(dict.fromkeys([*([FAIL] if self.verdict == FAIL else []), *named]))
+
+    @property
+    def blocking_failures(self) -> list[str]:
+        return [trouble for trouble in self.failures if trouble in self.blocking]
+
+
+class FailRate(Struct):
+    failed: int
+    runs: int
+    limit: float
+
+    @property
+    def is_within_limit(self) -> bool:
+        return not self.failed or self.failed / self.runs <= self.limit
+
 
 class Gate(Struct, kw_only=True):
     judgements: list[Judgement] = []
     errors: list[SkillSpecOtelError] = []
     notes: list[str] = []
-    allow_unproven: bool = False
-    require_observed: bool = False
-
-    def lacks_observation(self, run: Judgement) -> bool:
-        return self.require_observed and run.observation.status != "observed"
-
-    def forgives(self, run: Judgement) -> bool:
-        return self.allow_unproven and run.verdict == "unproven" and run.reason is None
+    fail_rate: FailRate | None = None
+    """If there is a limit on it."""
+    published: bool | None = None
+    """If that was asked for."""
 
     @property
     def exit_code(self) -> Exit:
-        if any(run.is_bad for run in self.judgements):
+        if any(run.blocking and run.blocking_failures for run in self.judgements):
             return Exit.FAILED
-        is_proven = bool(self.judgements) and all(
-            (run.verdict == "pass" or self.forgives(run)) and not self.lacks_observation(run) for run in self.judgements
-        )
+        is_proven = bool(self.judgements) and not any(run.blocking for run in self.judgements)
         return gravest([*(error.exit_code for error in self.errors), Exit.OK if is_proven else Exit.UNPROVEN])
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == Exit.OK

@@ -50,11 +50,6 @@ DECISION_KINDS: Final = (
     "outcome_recorded",
 )
 
-VIOLATIONS: Final = frozenset(
-    ["forbidden_action", "forbidden_action_observed", "forbid_violated", "mcp_tool_call", "native_search"]
-)
-BAD_NEWS: Final = VIOLATIONS | {"requirement_failed"}
-
 MAX_RECORD_BYTES: Final = 64 * 2**20
 MAX_NESTING: Final = 512
 MAX_TAIL_BYTES: Final = 1000

@@ -147,17 +147,15 @@ class LiveRun:
         self.seal()
 
     def add_row(self, fields: Fields, now_ns: int) -> None:
-        self._add_row(to_json(fields), fields["event"], now_ns, self.parent())
+        self._add_row(to_json(fields), now_ns, self.parent())
 
     @_whole_or_noted
-    def _add_row(self, text: bytes, event: str, now_ns: int, parent: trace.Span | None) -> None:
+    def _add_row(self, text: bytes, now_ns: int, parent: trace.Span | None) -> None:
         spans = []
         with self._lock:
             self._rows.append(self._record(LEDGER, text))
             if len(self._rows) >= keys.MAX_EVENTS or now_ns - self._rows_sent_ns > _BURST_NS:
                 self._rows_sent_ns, spans = now_ns, self._encode_rows()
-        if not self._is_closed and (bad_news := labels.bad_news([event])):
-            self.root.set_status(StatusCode.ERROR, bad_news)
         self._emit(spans, parent)
         self._seal_if_due(now_ns)
 
@@ -232,7 +230,12 @@ class LiveRun:
     @_whole_or_noted
     def close(self, error_type: str | None = None) -> None:
         """Records that still come after this each get a further closed seal."""
-        self.tracing.end(self.root, error_type)
+        with self._lock:
+            rows = self._encode_rows(has_ended=True)
+        self._emit(rows, self.root)
+        if failures := self.encoder.failures_not_shown:
+            self.tracing.describe(self.root, {keys.FAULT: failures[0].kind})
+        self.tracing.end(self.root, error_type or labels.error_message(failures) or None)
         self._is_closed = True
         _open_runs.pop(self.encoder.key, None)
         try:
@@ -280,9 +283,9 @@ class LiveRun:
                 writer.abandon()
                 self._on_failure(error)
 
-    def _encode_rows(self) -> list[Span]:
+    def _encode_rows(self, *, has_ended: bool = False) -> list[Span]:
         rows, self._rows = self._rows, []
-        return self.encoder.encode({LEDGER: rows}) if rows and not self._is_out_of_step else []
+        return self.encoder.encode({LEDGER: rows}, has_ended=has_ended) if rows and not self._is_out_of_step else []
 
     def _encoded_afresh(self) -> list[Span]:
         """All that its files hold. What was sent before the interruption is the start of that, and so counts once."""
@@ -298,6 +301,8 @@ class LiveRun:
     def _emit(self, spans: list[Span], parent: trace.Span | None) -> None:
         for span in spans:
             self.tracing.emit(span, parent)
+            if keys.FAULT in span.attributes and not self._is_closed:
+                self.root.set_status(StatusCode.ERROR, span.error)
 
     def _seal_if_due(self, now_ns: int) -> None:
         if self._is_closed or now_ns > self._seal_due_ns:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.model.errors import InputError, SkillSpecOtelError
 from skillspec_otel.model.records import RSI, STREAMS
 from skillspec_otel.model.results import RunResult
@@ -34,8 +33,13 @@ _OUR_OWN_WORDS = frozenset(
         "trace_id",
         "time",
         "forbids",
+        "by",
+        "trend",
+        "outcomes",
     ]
 )
+
+Result = TypeVar("Result", bound=msgspec.Struct)
 
 _policy = Policy()
 _text_masker = TextMasker(_policy)
@@ -93,11 +97,8 @@ def masked_run(run: RecordedRun) -> RecordedRun:
     return replace(run, run_id=masker.text(run.run_id), records=records, late=masker.records(RSI, run.late))
 
 
-def masked_gate(gate: Gate) -> Gate:
-    judgements = msgspec.convert(masked_json(msgspec.to_builtins(gate.judgements)), list[Judgement])
-    return replace(
-        gate,
-        judgements=judgements,
-        errors=list(map(masked_error, gate.errors)),
-        notes=list(map(masked_text, gate.notes)),
-    )
+def masked_result(result: Result) -> Result:
+    """For one that has `errors`."""
+    errors: list[SkillSpecOtelError] = result.errors  # type: ignore[attr-defined]
+    plain = masked_json(msgspec.to_builtins(replace(result, errors=[])))
+    return replace(msgspec.convert(plain, type(result)), errors=list(map(masked_error, errors)))

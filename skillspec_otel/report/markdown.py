@@ -2,47 +2,53 @@
 
 from __future__ import annotations
 
-from skillspec_otel.gate.verdict import Gate, Judgement
+from collections.abc import Sequence
+
+from skillspec_otel.gate.stats import groups_of
+from skillspec_otel.gate.verdict import Gate
 from skillspec_otel.model.text import counted, markdown_text
 from skillspec_otel.report import summary
+from skillspec_otel.report.layout import markdown_table, shortened, to_the_minute
 
-_MOST_RUNS_LISTED = 50
-_MOST_PROOFS_A_CAUSE = 5
-
-
-def _table(header: list[str], rows: list[list[object]]) -> list[str]:
-    lines = [header, ["---"] * len(header), *([markdown_text(cell) for cell in row] for row in rows)]
-    return [*(f"| {' | '.join(line)} |" for line in lines), ""]
-
-
-def _needs_a_look(gate: Gate, run: Judgement) -> bool:
-    return run.is_bad or bool(run.reason or run.observation.excused) or gate.lacks_observation(run)
+_MOST_LISTED = 50  # GitHub takes a summary of 1 MiB, and a comment of 64 KB
+_MOST_PROOFS_LISTED = 10
+_LONGEST_TASK = 200
+_LONGEST_REASON = 600
 
 
 def markdown(gate: Gate) -> str:
-    lines = ["## SkillSpec alignment", "", f"**{summary.conclusion(gate)}** {summary.tally(gate)}", ""]
+    verdict, next_step = summary.conclusion(gate)
+    lines = ["## SkillSpec alignment", "", f"**{verdict}** {summary.tally(gate)} {markdown_text(next_step)}", ""]
+    lines += bullets([*gate.errors, *summary.what_was_forgiven(gate), *gate.notes])
     if gate.judgements:
-        columns = ["pass", "fail", "unproven", "with_findings", "decision_only"]
-        by_skill = summary.counts_by(gate, lambda run: run.skill_id)
-        rows: list[list[object]] = [
-            [skill, *(found[column] for column in columns)] for skill, found in by_skill.items()
-        ]
-        lines += _table(["Skill", *(column.replace("_", " ").capitalize() for column in columns)], rows)
-    if troubled := [run for run in summary.worst_first(gate) if _needs_a_look(gate, run)]:
+        header = ["Skill", *(words.capitalize() for words in summary.OUTCOMES.values())]
+        skills = groups_of(gate.judgements, "skill")
+        lines += markdown_table(header, [[skill.name, *skill.outcomes.values()] for skill in skills])
+    if runs := summary.needing_attention(gate):
         rows = [
             [
-                run.label,
+                summary.OUTCOMES[run.outcome],
+                run.skill_id,
+                shortened(run.task or "", _LONGEST_TASK),
+                to_the_minute(run.time),
                 run.run_id,
-                "; ".join(["; ".join(summary.why(run))[:500], *summary.what_was_seen(gate, run)]).removeprefix("; "),
+                "; ".join(
+                    shortened(line, _LONGEST_REASON) for line in (*summary.why(run), *summary.what_was_seen(run))
+                ),
             ]
-            for run in troubled[:_MOST_RUNS_LISTED]
+            for run in runs[:_MOST_LISTED]
         ]
-        lines += ["### Runs to look at", "", *_table(["Verdict", "Run", "Why"], rows)]
-        if len(troubled) > len(rows):
-            lines += [f"And {counted(len(troubled) - len(rows), 'more run')}.", ""]
-    lines += [f"{markdown_text(advice)}\n" for advice in summary.how_to_mend(gate)]
-    if causes := summary.causes_of_missing_proof(gate):
-        rows = [[c.title, count, row] for c in causes for count, row in c.proofs[:_MOST_PROOFS_A_CAUSE]]
-        lines += ["### Missing proof", "", *_table(["Cause", "Runs", "The row that would supply it"], rows)]
-    lines += [f"- {markdown_text(error)}" for error in gate.errors[:_MOST_RUNS_LISTED]]
+        header = ["Outcome", "Skill", "Task", "Began (UTC)", "Run", "Why"]
+        lines += ["### Runs to look at", "", *markdown_table(header, rows)]
+        lines += [f"And {counted(len(runs) - len(rows), 'more run')}.", ""] if len(runs) > len(rows) else []
+    lines += bullets(summary.how_to_mend(gate))
+    if proofs := groups_of(gate.judgements, "proof")[:_MOST_PROOFS_LISTED]:
+        rows = [[proof.skill_id, proof.name, summary.runs_lacking(proof), proof.description] for proof in proofs]
+        lines += ["### The proof that is most often missing", "", summary.WARNING_ON_PROOF, ""]
+        lines += markdown_table(["Skill", "Proof", "Missing in", "What to change"], rows)
     return "\n".join(lines).rstrip() + "\n"
+
+
+def bullets(items: Sequence[object]) -> list[str]:
+    more = [f"- and {len(items) - _MOST_LISTED:,} more"] if len(items) > _MOST_LISTED else []
+    return [*(f"- {markdown_text(item)}" for item in items[:_MOST_LISTED]), *more, ""] if items else []

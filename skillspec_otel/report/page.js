@@ -1,17 +1,126 @@
-const [search, verdict, shown] = ["search", "verdict", "shown"].map((id) => document.getElementById(id));
-const runs = [...document.querySelectorAll("details")].map((element) => ({
-  element,
-  text: element.firstElementChild.textContent.toLowerCase(),
+// The address holds every filter, after the #. So each view has a link, and Back and Forward just work.
+const RUNS_AT_ONCE = 100;
+const byId = (id) => document.getElementById(id);
+const { shared, runs: packed } = JSON.parse(byId("data").textContent);
+const runs = packed.map(([id, time, task, names, sections]) => ({
+  id,
+  time,
+  task: shared[task] ?? "",
+  names: { ...Object.fromEntries(shared[names]), run: [id] },
+  sections,
 }));
+const when = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short", timeZone: "UTC" });
+let chosen = [];
 
-function filter() {
-  const words = search.value.toLowerCase().split(/\s+/);
-  for (const { element, text } of runs) {
-    element.hidden = !(element.dataset.verdict.includes(verdict.value) && words.every((word) => text.includes(word)));
-  }
-  shown.value = `${runs.filter((run) => !run.element.hidden).length} of ${runs.length}`;
+// Text only ever goes in as text.
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
 }
 
-search.addEventListener("input", filter);
-verdict.addEventListener("change", filter);
-filter();
+function filtersInAddress() {
+  return new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
+}
+
+function matches(run, [name, value]) {
+  if (name !== "search") return run.names[name]?.includes(value);
+  run.text ??= [run.id, run.names.skill, run.names.route, run.task].join(" ").toLowerCase();
+  return value.toLowerCase().split(/\s+/).every((word) => run.text.includes(word));
+}
+
+function drawLine([number, time]) {
+  const [depth, text, tone] = shared[number];
+  const line = element("li", { className: tone }, time ? element("span", { className: "dim" }, `${time} `) : "", text);
+  line.style.marginLeft = `${depth}em`;
+  return line;
+}
+
+function drawInside(run) {
+  const sections = run.sections.map((number) => {
+    const [title, lines] = shared[number];
+    const list = element("ul", {});
+    for (const line of lines) list.append(drawLine(line));
+    return element("div", {}, element("h3", {}, title), list);
+  });
+  return element(
+    "div",
+    { className: "run" },
+    element("p", { className: "task" }, run.task),
+    element("a", { href: `#${new URLSearchParams({ run: run.id })}` }, "Link to this run"),
+    element("div", { className: "sections" }, ...sections),
+  );
+}
+
+function drawRun(run) {
+  const [outcome] = run.names.outcome;
+  const isForgiven = run.names.forgiven.length && !run.names.blocking.length;
+  const heading = element(
+    "summary",
+    {},
+    element(
+      "span",
+      {},
+      element("b", { className: `badge ${outcome}` }, outcome.replace("_", " ")),
+      isForgiven ? element("small", { className: "dim" }, "forgiven") : "",
+    ),
+    element("span", {}, run.id, element("small", { className: "dim" }, run.time ? `${when.format(new Date(run.time))} UTC` : "")),
+    element("span", {}, run.names.skill[0], element("small", { className: "dim" }, run.names.route[0])),
+    element("span", { className: "brief" }, run.task),
+  );
+  const details = element("details", {}, heading);
+  const fill = () => details.childElementCount === 1 && details.append(drawInside(run));
+  details.addEventListener("toggle", fill);
+  if (chosen.length === 1) {
+    details.open = true;
+    fill();
+  }
+  return details;
+}
+
+function drawMore() {
+  const list = byId("list");
+  list.append(...chosen.slice(list.childElementCount, list.childElementCount + RUNS_AT_ONCE).map(drawRun));
+  byId("more").hidden = list.childElementCount >= chosen.length;
+}
+
+function drawFilter(filters, [name, value]) {
+  const others = new URLSearchParams(filters);
+  others.delete(name);
+  return element("a", { className: "filter", href: `#${others}`, title: "Remove this filter" }, `${name}: ${value} ×`);
+}
+
+function draw() {
+  const filters = filtersInAddress();
+  const inForce = [...filters];
+  chosen = runs.filter((run) => inForce.every((filter) => matches(run, filter)));
+  byId("search").value = filters.get("search") ?? "";
+  byId("outcome").value = filters.get("outcome") ?? "";
+  byId("shown").value = `${chosen.length.toLocaleString("en")} of ${runs.length.toLocaleString("en")}`;
+  byId("in-force").replaceChildren(...inForce.map((filter) => drawFilter(filters, filter)));
+  byId("list").replaceChildren();
+  drawMore();
+}
+
+function setFilter(name, value) {
+  const filters = filtersInAddress();
+  const isTyping = name === "search" && filters.has(name); // one step of history for a whole search
+  if (value) filters.set(name, value);
+  else filters.delete(name);
+  history[isTyping ? "replaceState" : "pushState"](null, "", `#${filters}`);
+  draw();
+}
+
+function follow(event) {
+  draw();
+  if (location.hash.includes("=") || (event && !location.hash)) byId("runs").scrollIntoView();
+}
+
+byId("search").addEventListener("input", (event) => setFilter("search", event.target.value));
+byId("outcome").addEventListener("change", (event) => setFilter("outcome", event.target.value));
+byId("more").addEventListener("click", drawMore);
+addEventListener("hashchange", follow);
+addEventListener("pageshow", (event) => event.persisted && draw());
+// A link to the view that is already shown changes no address.
+addEventListener("click", (event) => event.target.closest("a")?.href === location.href && follow());
+follow();

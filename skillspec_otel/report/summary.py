@@ -1,28 +1,21 @@
-"""The counts and groupings that every form of the `align` report shows."""
+"""The words and counts that every form of the `align` report shows."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import get_args
 
-from msgspec import Struct
-
-from skillspec_otel.gate.verdict import ForbidState, Gate, Judgement
+from skillspec_otel.gate.stats import Group
+from skillspec_otel.gate.verdict import NOT_OBSERVED, UNPROVEN, ForbidState, Gate, Judgement, Outcome
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, first_few
 
-LABELS = ("pass", "fail", "unproven", "error")
-_CAUSES = {
-    "phase_requirement": "A phase's requirement has no row",
-    "route_fulfillment": "Nothing says that the route was fulfilled",
-    "route_check": "A route's check has no row",
-    "forbid_no_violation": "Nothing says that a forbid was kept",
-    "elicitation": "A question was neither answered nor waived",
-    "after_success": "A closure has no row",
-    "execution_obligation": "An obligation has no row",
-    "decision_trace": "The decision trace lacks a fact; no row can supply it",
-}
+OUTCOMES: dict[Outcome, str] = {outcome: outcome.replace("_", " ") for outcome in get_args(Outcome)}
+WARNING_ON_PROOF = (
+    "SkillSpec warns: do not backfill rows afterwards just to make alignment pass. "
+    "Have the harness record them as the work happens, and only what is true."
+)
 _OBSERVED = {
     "observed": "observed",
     "cut_off": "cut off: its agent was killed, or is still at work",
@@ -31,76 +24,54 @@ _OBSERVED = {
 }
 
 
-class Cause(Struct):
-    title: str
-    runs: int
-    proofs: list[tuple[int, str]]
-    """The commonest first: how many runs lack each, and the row that would supply it."""
-
-
-def counts(runs: Iterable[Judgement]) -> dict[str, int]:
+def counts(runs: Iterable[Judgement]) -> dict[str, object]:
+    """For `--json`. Only the `outcomes` add up to the total by themselves; so do the four verdicts."""
     runs = list(runs)
     labels = Counter(run.label for run in runs)
     return {
-        **{label: labels[label] for label in LABELS},
+        **{label: labels[label] for label in ("pass", "fail", "unproven", "error")},
         "decision_only": sum(run.decision_only for run in runs),
         "with_findings": sum(bool(run.findings) for run in runs),
         "observed": sum(run.observation.status == "observed" for run in runs),
+        "blocking": sum(bool(run.blocking) for run in runs),
+        "forgiven": sum(bool(run.forgiven) for run in runs),
         "total": len(runs),
+        "outcomes": outcome_counts(runs),
     }
 
 
-def counts_by(gate: Gate, key: Callable[[Judgement], str | None]) -> dict[str, dict[str, int]]:
-    groups: dict[str, list[Judgement]] = {}
-    for run in gate.judgements:
-        groups.setdefault(key(run) or "unknown", []).append(run)
-    return {name: counts(runs) for name, runs in sorted(groups.items())}
+def outcome_counts(runs: Iterable[Judgement]) -> dict[Outcome, int]:
+    found = Counter(run.outcome for run in runs)
+    return {outcome: found[outcome] for outcome in OUTCOMES}
 
 
-def causes_of_missing_proof(gate: Gate) -> list[Cause]:
-    """Decision-only runs lack all proof, and would drown the rest."""
-    runs: Counter[str] = Counter()
-    proofs: dict[str, Counter[str]] = {}
-    for run in gate.judgements:
-        if not run.decision_only:
-            runs.update(dict.fromkeys((proof.cause for proof in run.missing_proof), 1))
-            for proof in dict.fromkeys(run.missing_proof):
-                proofs.setdefault(proof.cause, Counter())[proof.row or proof.id] += 1
-    return [
-        Cause(_CAUSES.get(cause, cause), count, [(n, row) for row, n in proofs[cause].most_common()])
-        for cause, count in runs.most_common()
-    ]
+def worst_first(runs: Iterable[Judgement]) -> list[Judgement]:
+    """What blocks the gate comes before what is forgiven, and then the latest first."""
+    ranks = list(OUTCOMES)
+    latest_first = sorted(runs, key=lambda run: run.time or "", reverse=True)
+    return sorted(latest_first, key=lambda run: (not run.blocking, ranks.index(run.outcome)))
 
 
-def worst_first(gate: Gate) -> list[Judgement]:
-    def rank(run: Judgement) -> int:
-        if run.is_bad:
-            return 0 if run.verdict == "fail" else 1
-        if run.reason:
-            return 2
-        return 4 if run.verdict == "pass" else 3
-
-    return sorted(gate.judgements, key=rank)
+def needing_attention(gate: Gate) -> list[Judgement]:
+    return worst_first(run for run in gate.judgements if run.blocking or run.observation.excused)
 
 
 def why(run: Judgement) -> list[str]:
-    """What to say beside a run's verdict."""
+    """What to say beside a run's outcome."""
     findings = [f"{finding.kind.replace('_', ' ')}: {finding.message}" for finding in run.findings]
     if run.reason:
         return [*findings, f"{run.reason}: {run.detail}"]
-    if findings or run.verdict == "pass":
+    if findings or run.verdict != UNPROVEN:
         return findings
-    return [
-        "decision only: it has no ledger"
-        if run.decision_only
-        else f"{counted(len(run.missing_proof), 'proof')} missing"
-    ]
+    if run.decision_only:
+        return ["it has no ledger, so nothing shows what was done"]
+    return [f"proof is missing for {first_few(list(dict.fromkeys(proof.id for proof in run.missing_proof)))}"]
 
 
-def what_was_seen(gate: Gate, run: Judgement) -> list[str]:
+def what_was_seen(run: Judgement) -> list[str]:
     """Whose run it was, and what its harness saw. A gate in which nothing was watched need not say so of each run."""
     seen = run.observation
-    if seen.status == "not_observed" and not run.agent and not gate.require_observed:
+    if seen.status == "not_observed" and not run.agent and NOT_OBSERVED not in run.blocking:
         return []
     lines = [str(run.owner)] if run.agent else []
     if run.reason not in (None, "unfinished"):
@@ -117,39 +88,79 @@ def what_was_seen(gate: Gate, run: Judgement) -> list[str]:
     ]
 
 
+def how_forgiven(run: Judgement) -> list[str]:
+    troubles: dict[str, list[str]] = {}
+    for each in run.forgiven:
+        troubles.setdefault(each.by, []).append(each.trouble)
+    return [f"forgiven by {option}: {', '.join(names)}" for option, names in troubles.items()]
+
+
+def ways_forgiven(run: Judgement) -> list[tuple[str, str]]:
+    """Each option that forgave the run something, and what."""
+    return list(dict.fromkeys((f.by, "failed" if f.trouble in run.failures else f.trouble) for f in run.forgiven))
+
+
+def forgiven_runs(gate: Gate) -> dict[tuple[str, str], list[Judgement]]:
+    runs: dict[tuple[str, str], list[Judgement]] = {}
+    for run in worst_first(gate.judgements):
+        for key in ways_forgiven(run):
+            runs.setdefault(key, []).append(run)
+    return runs
+
+
+def what_was_forgiven(gate: Gate) -> list[str]:
+    return [
+        f"Forgiven by {option}: {counted(len(runs), 'run')}, {what}"
+        + ("." if what == UNPROVEN else f": {first_few([run.run_id for run in runs])}.")
+        for (option, what), runs in forgiven_runs(gate).items()
+    ]
+
+
+def runs_lacking(proof: Group) -> str:
+    with_no_ledger = proof.outcomes["decision_only"]
+    return counted(proof.runs, "run") + (f" ({with_no_ledger:,} with no ledger)" if with_no_ledger else "")
+
+
 def how_to_mend(gate: Gate) -> list[str]:
     """Each piece of advice once, after the first few runs that it is for."""
     runs_by_advice: dict[str, list[str]] = {}
     for run in gate.judgements:
-        for advice in run.how_to_mend:
+        for advice in run.how_to_mend if run.blocking else ():
             runs_by_advice.setdefault(advice, []).append(run.run_id)
     return [f"{first_few(run_ids)}: {advice}" for advice, run_ids in runs_by_advice.items()]
 
 
 def tally(gate: Gate) -> str:
-    def told(runs: list[Judgement]) -> str:
-        found = counts(runs)
-        parts = [f"{found[label]:,} {label}" for label in LABELS if found[label]]
-        return ", ".join(parts) + (f"; {found['with_findings']:,} with findings" if found["with_findings"] else "")
-
-    executed = [run for run in gate.judgements if not run.decision_only]
-    decided = [run for run in gate.judgements if run.decision_only]
-    sentences = [f"{counted(len(executed), 'run')}: {told(executed)}."] if executed else []
-    sentences += [f"{counted(len(decided), 'decision-only run')}: {told(decided)}."] if decided else []
-    if observed := counts(gate.judgements)["observed"]:
-        sentences.append(f"The harness saw all of {observed:,} of {len(gate.judgements):,}.")
-    return " ".join(sentences) or "No runs."
+    runs = gate.judgements
+    parts = [f"{count:,} {OUTCOMES[outcome]}" for outcome, count in outcome_counts(runs).items() if count]
+    sentences = [f"{counted(len(runs), 'run')}: {', '.join(parts)}." if runs else "No runs."]
+    if observed := sum(run.observation.status == "observed" for run in runs):
+        sentences.append(f"The harness saw all of {observed:,} of {len(runs):,}.")
+    if (rate := gate.fail_rate) and rate.runs:
+        side = "within" if rate.is_within_limit else "over"
+        share = f"{rate.failed:,} of {rate.runs:,} ({rate.failed / rate.runs:.1%})"
+        sentences.append(f"The fail rate is {share}, {side} the limit of {rate.limit * 100:g}%.")
+    return " ".join(sentences)
 
 
-def conclusion(gate: Gate) -> str:
+def conclusion(gate: Gate) -> tuple[str, str]:
+    """The verdict on them all, and what to do about it."""
+    blocking = [run for run in gate.judgements if run.blocking]
+    if failed := [run for run in blocking if run.blocking_failures]:
+        accept = "To accept known failures, use --baseline FILE --update-baseline."
+        look = f"Look at one with `skillspec-otel show {failed[-1].run_id}`, on the same input."
+        return f"The gate fails: {counted(len(failed), 'run')} failed.", f"{look} {accept}"
     if gate.exit_code == Exit.OK:
-        return "The gate passes."
-    if gate.exit_code == Exit.FAILED:
-        return "The gate fails: a run failed, or has findings."
-    if gate.exit_code != Exit.UNPROVEN or not gate.judgements or gate.errors:
-        return "The gate does not pass: some runs could not be found, read or judged."
-    if any(run.reason for run in gate.judgements):
-        return "The gate does not pass: some runs cannot be judged, which --allow-unproven does not forgive."
-    if any(map(gate.lacks_observation, gate.judgements)):
-        return "The gate does not pass: some runs were not watched to their end. `doctor` says whether hooks fire."
-    return "The gate does not pass: proof is missing. --allow-unproven would forgive that."
+        return "The gate passes.", ""
+    if gate.errors or not gate.judgements:
+        return f"The gate does not pass: {counted(len(gate.errors), 'error')}.", "Mend what is named, and align again."
+    if unjudged := [run for run in blocking if run.reason in run.blocking]:
+        reasons = ",".join(sorted({str(run.reason) for run in unjudged}))
+        advice = "Add --spec-history to judge runs by their own versions. " if "spec_changed" in reasons else ""
+        advice += f"To forgive these runs alone, use --baseline; to forgive all such runs, --allow {reasons}."
+        return f"The gate does not pass: {counted(len(unjudged), 'run')} cannot be judged.", advice
+    if unwatched := sum(NOT_OBSERVED in run.blocking for run in blocking):
+        verdict = f"The gate does not pass: {counted(unwatched, 'run')} not watched to the end."
+        return verdict, "`skillspec-otel doctor` says whether hooks fire."
+    advice = "Have the harness record what is missing, or forgive that with --allow-unproven."
+    return f"The gate does not pass: proof is missing in {counted(len(blocking), 'run')}.", advice

@@ -2,84 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from click import style
 
-from skillspec_otel.gate.verdict import Gate
+from skillspec_otel.gate.stats import groups_of
+from skillspec_otel.gate.verdict import UNPROVEN, Gate, Judgement
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report import summary
-from skillspec_otel.report.run_tree import Line, RunTree
+from skillspec_otel.report.layout import shortened, table, to_the_minute
+from skillspec_otel.report.lines import Line
+from skillspec_otel.report.run_tree import RunTree
 
-_COLOURS = {
-    "pass": "green",
-    "good": "green",
-    "fail": "red",
-    "bad": "red",
-    "error": "red",
-    "unproven": "yellow",
-    "in": "cyan",
-}
-_MOST_RUNS_LISTED = 100
-_MOST_PROOFS_A_CAUSE = 5
+_COLOURS = {"passed": "green", "good": "green", "failed": "red", "bad": "red", "warning": "yellow", "in": "cyan"}
+_MOST_RUNS_LISTED = 10
+_MOST_PROOFS_LISTED = 5
+_LONGEST_TASK = 50
+_INDENT = " " * 4
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [list(header), *([printable("-" if cell is None else cell) for cell in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+def gate_lines(gate: Gate, *, lists_all: bool) -> Iterator[str]:
+    """All but the verdict, which comes last, after any errors."""
+    is_whole_list = lists_all or len(gate.judgements) == 1
+    runs = summary.worst_first(gate.judgements) if is_whole_list else summary.needing_attention(gate)
+    listed = runs if is_whole_list else runs[:_MOST_RUNS_LISTED]
+    yield from _run_lines(listed)
+    if len(runs) > len(listed):
+        yield f"and {counted(len(runs) - len(listed), 'more run')} to look at, which --all and --html list"
+    yield from [""] if listed else []
+    if any(UNPROVEN in run.blocking for run in gate.judgements) or lists_all:
+        yield from _proof_lines(gate)
+    yield from map(printable, [*summary.how_to_mend(gate), *summary.what_was_forgiven(gate)])
 
 
-def gate_lines(gate: Gate) -> Iterator[str]:
-    runs = summary.worst_first(gate)[:_MOST_RUNS_LISTED]
-    if runs:
-        header, *rows = table(
-            ["VERDICT", "RUN", "SKILL", "ROUTE"], [[r.label, r.run_id, r.skill_id, r.route] for r in runs]
-        )
-        yield style(header, bold=True)
-        for run, row in zip(runs, rows, strict=True):
-            yield style(run.label, fg="red" if run.is_bad else _COLOURS[run.label]) + row[len(run.label) :]
-            yield from (f"          {printable(line)}" for line in summary.why(run))
-            yield from (style(f"          {printable(line)}", dim=True) for line in summary.what_was_seen(gate, run))
-    if len(gate.judgements) > len(runs):
-        yield f"and {counted(len(gate.judgements) - len(runs), 'more run')}. --json and --html list them all"
-    for cause in summary.causes_of_missing_proof(gate):
-        yield ""
-        yield style(printable(f"{cause.title} ({counted(cause.runs, 'run')})"), bold=True)
-        yield from (f"{count:>8,}  {printable(row)}" for count, row in cause.proofs[:_MOST_PROOFS_A_CAUSE])
-        if len(cause.proofs) > _MOST_PROOFS_A_CAUSE:
-            yield f"{'':>8}  and {len(cause.proofs) - _MOST_PROOFS_A_CAUSE:,} more"
-    for advice in summary.how_to_mend(gate):
-        yield ""
-        yield printable(advice)
-    yield ""
-    yield summary.tally(gate)
-    yield style(summary.conclusion(gate), bold=True)
+def verdict_lines(gate: Gate) -> list[str]:
+    verdict, next_step = summary.conclusion(gate)
+    return [summary.tally(gate), f"{style(verdict, bold=True)} {printable(next_step)}".strip()]
+
+
+def _run_lines(runs: list[Judgement]) -> Iterator[str]:
+    cells = [
+        [summary.OUTCOMES[run.outcome], run.run_id, run.skill_id, run.task and shortened(run.task, _LONGEST_TASK)]
+        for run in runs
+    ]
+    header, *rows = table(["OUTCOME", "RUN", "SKILL", "TASK"], cells)
+    yield from [style(header, bold=True)] if runs else []
+    for run, row in zip(runs, rows, strict=True):
+        word = summary.OUTCOMES[run.outcome]
+        yield style(word, fg=_COLOURS.get(run.outcome, "yellow")) + row[len(word) :]
+        yield from (_INDENT + printable(line) for line in summary.why(run))
+        asides = [*summary.what_was_seen(run), *summary.how_forgiven(run)]
+        yield from (style(_INDENT + printable(line), dim=True) for line in asides)
+
+
+def _proof_lines(gate: Gate) -> Iterator[str]:
+    if not (proofs := groups_of(gate.judgements, "proof")):
+        return
+    yield style("The proof that is most often missing", bold=True)
+    for proof in proofs[:_MOST_PROOFS_LISTED]:
+        yield printable(f"{proof.name} of {proof.skill_id}, in {summary.runs_lacking(proof)}")
+        yield printable(f"{_INDENT}{proof.description}.")
+    if len(proofs) > _MOST_PROOFS_LISTED:
+        yield f"and {len(proofs) - _MOST_PROOFS_LISTED:,} more, which `skillspec-otel stats --by proof` lists"
+    yield from [summary.WARNING_ON_PROOF, ""]
 
 
 def tree_lines(tree: RunTree) -> Iterator[str]:
-    yield "  ".join([style(tree.run_id, bold=True), *filter(None, [tree.status, tree.skill_id, tree.time])])
-    lines = [Line(0, f"Task: {tree.task}")] if tree.task is not None else []
+    began = tree.time and f"{to_the_minute(tree.time)} UTC"
+    yield "  ".join([style(tree.run_id, bold=True), *filter(None, [tree.status, tree.skill_id, began])])
+    lines = [Line(0, printable(f"Task: {' '.join(tree.task.split())}"))] if tree.task is not None else []
     lines += [Line(0, printable(f"Agent: {tree.owner}"))] if tree.agent else []
     for title, section in tree.sections.items():
-        lines += [Line(0, title), *(Line(line.depth + 1, line.text, line.tone) for line in section)]
+        lines += [Line(0, title), *(Line(line.depth + 1, line.text, line.tone, line.time) for line in section)]
     drawn: list[str] = []
     continuing: set[int] = set()  # depths at which a sibling is still to come
     for line in reversed(lines):
         stems = "".join("│   " if depth in continuing else "    " for depth in range(line.depth))
         text = style(line.text, fg=_COLOURS.get(line.tone), dim=line.tone == "dim" or None, bold=not line.depth or None)
+        text = f"{style(line.time, dim=True)} {text}" if line.time else text
         drawn.append(f"{stems}{'├── ' if line.depth in continuing else '└── '}{text}")
         continuing = {depth for depth in continuing if depth < line.depth} | {line.depth}
     yield from reversed(drawn)
 
 
 def list_lines(trees: list[RunTree]) -> list[str]:
-    rows = [
-        [s.run_id, s.status, s.time and s.time[:19], s.skill_id, s.route, s.records.get("ledger"), s.records.get("rsi")]
-        for s in trees
-    ]
-    header = ["RUN", "STATUS", "BEGAN (UTC)", "SKILL", "ROUTE", "ROWS", "RSI LINES"]
-    if any(tree.agent for tree in trees):
-        header += ["AGENT", "BRANCH"]
-        rows = [[*row, tree.agent, tree.branch] for row, tree in zip(rows, trees, strict=True)]
-    return table(header, rows)
+    """A column that no run fills is left out."""
+    columns: dict[str, list[object]] = {
+        "RUN": [tree.run_id for tree in trees],
+        "STATUS": [tree.status for tree in trees],
+        "BEGAN (UTC)": [to_the_minute(tree.time) for tree in trees],
+        "SKILL": [tree.skill_id for tree in trees],
+        "ROUTE": [tree.route for tree in trees],
+        "ROWS": [tree.records.get("ledger") for tree in trees],
+        "RSI LINES": [tree.records.get("rsi") for tree in trees],
+        "AGENT": [tree.agent for tree in trees],
+        "BRANCH": [tree.branch for tree in trees],
+        "TASK": [tree.task and shortened(tree.task, _LONGEST_TASK) for tree in trees],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    return table(list(filled), list(zip(*filled.values(), strict=True)))

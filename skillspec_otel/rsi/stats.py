@@ -12,7 +12,9 @@ try:
     import numpy as np
     from scipy import special
 except ImportError:
-    raise InputError("rsi", "its statistics need scipy", "In a clone, run `pip install '.[rsi]'`") from None
+    raise InputError(
+        "rsi", "its statistics need scipy", "Run `pip install scipy`, or with pipx, `pipx inject skillspec-otel scipy`"
+    ) from None
 
 __all__ = ["Array", "Effect", "Estimate", "effect_within", "mean_of", "np", "score_of"]
 

@@ -44,17 +44,25 @@ def stopped(finished: Finished, place: object) -> InputError:
     return InputError(place, f"skillspec stopped: {said.rstrip('.')}", "Mend that and try again")
 
 
-def decide(spec: str, task: str) -> tuple[Fields, list[Fields]]:
-    """The evaluator's decision, and the events that the spec has it record."""
+def decision_of(spec: str, task: str, trace_dir: str | None = None) -> Fields:
+    """The evaluator's decision."""
     if "\0" in task or len(task.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
         problem = f"skillspec takes it as an argument, so it must be under {MAX_ARGUMENT_BYTES:,} bytes and hold no NUL"
         raise InputError("the task text", problem, "Shorten it")
     with Scratch() as scratch:
-        arguments = ["decide", f"--input={task}", "--trace-dir", scratch.path, os.path.abspath(spec)]
+        # A spec that sets trace.required is not evaluated without a folder for its trace.
+        arguments = ["decide", f"--input={task}", "--trace-dir", trace_dir or scratch.path, os.path.abspath(spec)]
         finished = run_program([need_skillspec(), *arguments])
-        if finished.exit_code or not finished.output.startswith(b"{"):
-            raise stopped(finished, spec)
-        decision: Fields = msgspec.json.decode(finished.output)
+    if finished.exit_code or not finished.output.startswith(b"{"):
+        raise stopped(finished, spec)
+    decision: Fields = msgspec.json.decode(finished.output)
+    return decision
+
+
+def decide(spec: str, task: str) -> tuple[Fields, list[Fields]]:
+    """The evaluator's decision, and the events that the spec has it record."""
+    with Scratch() as scratch:
+        decision = decision_of(spec, task, scratch.path)
         (run,) = (os.path.join(scratch.path, name) for name in os.listdir(scratch.path))
         if not os.listdir(os.path.join(run, FILES[DECISION])):
             return decision, []

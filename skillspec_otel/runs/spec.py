@@ -27,6 +27,7 @@ class SkillSpec(msgspec.Struct, frozen=True):
     resources: dict[str, dict[str, Any]] = {}
     dependencies: dict[str, dict[str, Any]] = {}
     code: dict[str, dict[str, Any]] = {}
+    rules: list[dict[str, Any]] = []
 
     @property
     def files(self) -> list[str]:

@@ -129,3 +129,14 @@ def _guarded(stream: TextIO, raw: StandardStream) -> TextIO:
     # For a pipe or a file, Windows would choose a code page that lacks most characters.
     encoding = "utf-8" if sys.platform == "win32" else stream.encoding
     return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", newline="\n", line_buffering=True)
+
+
+def write_to(path: str, content: bytes) -> None:
+    """A whole report. A reader of standard output that leaves early is no failure."""
+    if path == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+        return
+    with replacing(path) as file:
+        file.write(content)

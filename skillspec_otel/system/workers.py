@@ -96,3 +96,7 @@ def _live_only_with_parent() -> None:
 
     on_stop_signals(lambda _: os._exit(1))
     threading.Thread(target=watch, daemon=True).start()
+
+
+def as_workers(workers: Workers | int) -> Workers:
+    return Workers(workers) if isinstance(workers, int) else workers

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from skillspec_otel.model.batches import in_batches
+from skillspec_otel.model.faults import Fault, FaultFinder
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Segment, Stream, fields_of, is_rsi_header
 from skillspec_otel.model.seal import Extent, FileEnds, Marks, Seal, StreamHash
 from skillspec_otel.model.spans import Attributes, Span, SpanEvent
@@ -70,6 +71,9 @@ class Encoder:
         self._span_events = span_events
         self._hashes = {stream: StreamHash() for stream in STREAMS}
         self._header: Attributes = {}
+        self._fault_finder = FaultFinder()
+        self._new_violations: list[Fault] = []
+        self._failures_shown: set[int] = set()
         self._skill_id = ""
         """Ledger rows do not name it, so their spans repeat it, to be counted and searched for by skill."""
         self._item_flattener = Flattener(RSI, self.run_id)  # items share only the run id, so one serves for all
@@ -79,6 +83,11 @@ class Encoder:
         """For the run's own span. A run with no decision has no task's text, so its task's id is shown."""
         task_id = self._header.get(keys.TASK_ID)
         return {keys.SPAN_KIND: labels.AGENT} | ({keys.INPUT: task_id} if task_id else {})
+
+    @property
+    def failures_not_shown(self) -> list[Fault]:
+        """Those whose rows were sent before the run had ended. They show on the span that ends it."""
+        return [each for each in self._fault_finder.standing_failures if each.position not in self._failures_shown]
 
     def count(self, stream: Stream) -> int:
         return self._hashes[stream].count
@@ -90,15 +99,25 @@ class Encoder:
         self.extent = Extent(self.extent.records, ends.trailing if ends else 0)
         return sent
 
-    def encode(self, segment: Segment, ends: FileEnds | None = None) -> list[Span]:
+    def encode(self, segment: Segment, ends: FileEnds | None = None, *, has_ended: bool = False) -> list[Span]:
+        """A span cannot be taken back. So a failure, which a later row may put right, shows only at the run's end."""
         spans = []
         for stream, records in self.admit(segment, ends).items():
             first_seq = self.count(stream) - len(records) + 1
             if stream != RSI and self._span_events:
-                spans += self._event_spans(stream, first_seq, records)
+                own = self._event_spans(stream, first_seq, records)
             else:
-                for seq, record in enumerate(records, first_seq):
-                    spans += self.record_spans(stream, seq, record)
+                own = [
+                    span
+                    for seq, record in enumerate(records, first_seq)
+                    for span in self.record_spans(stream, seq, record)
+                ]
+            if stream == LEDGER:
+                failures = [each for each in self.failures_not_shown if each.position >= first_seq] if has_ended else []
+                self._failures_shown.update(failure.position for failure in failures)
+                if faults := self._new_violations + failures:
+                    labels.mark_faults(own, faults)
+            spans += own
         return spans
 
     def encode_item(self, record: bytes) -> list[Span]:
@@ -149,6 +168,10 @@ class Encoder:
             self._header = self._header_attributes(records[0])
         elif stream == DECISION and not running_hash.count:
             self._skill_id = clip(str(fields_of(DECISION, records[0]).get("skill_id", "")))
+        if stream == DECISION:
+            self._fault_finder.take_events(records)
+        elif stream == LEDGER:
+            self._new_violations = self._fault_finder.take_rows(records, running_hash.count + 1)
         running_hash.add(records)
         self.extent = Extent(self.extent.records + len(records))
         return records

@@ -55,6 +55,8 @@ DURATION_MS: Final = "harness_rsi.item.duration_ms"
 EVALUATION_NAME: Final = "harness_rsi.evaluation.name"
 EVALUATION_VALUE: Final = "harness_rsi.evaluation.value"
 
+FAULT: Final = "skillspec.fault"  # on a row that shows what went wrong in its run, and on that row's span
+
 # On a published verdict, for searching.
 VERDICT: Final = "skillspec.verdict"
 VERDICT_REASON: Final = "skillspec.verdict_reason"

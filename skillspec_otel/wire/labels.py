@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import msgspec
 
+from skillspec_otel.model.faults import Fault
 from skillspec_otel.model.kinds import MODEL, PROMPT, TOOL
-from skillspec_otel.model.records import BAD_NEWS, DECISION, Fields, is_rsi_header
+from skillspec_otel.model.records import DECISION, Fields, is_rsi_header
 from skillspec_otel.model.scores import EVALUATION
 from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 from skillspec_otel.model.times import LATEST_NS
@@ -39,7 +40,6 @@ def label_events(span: Span, texts: list[bytes]) -> None:
     if max(map(len, names)) > keys.MAX_NAME_BYTES // 4 or _EXCEPTION in names:
         for event in span.events:
             event.name = f"skillspec.{_EXCEPTION}" if event.name == _EXCEPTION else clip(event.name)
-    span.error = bad_news(names)
     if b'_tokens"' in b"".join(texts):
         for event in span.events:
             if not _TOKEN_COUNTS.isdisjoint(event.attributes):
@@ -49,7 +49,6 @@ def label_events(span: Span, texts: list[bytes]) -> None:
 def label_event_span(span: Span) -> None:
     """Label a span that is itself one decision event or ledger row."""
     span.name = clip(span.attributes.get(keys.EVENT) or "unknown")
-    span.error = bad_news([span.name])
     _add_usage(span.attributes, span.attributes)
 
 
@@ -75,8 +74,26 @@ def label_item_span(span: Span, fields: Fields) -> None:
         span.error = clip(error_type)
 
 
-def bad_news(event_names: Iterable[object]) -> str | None:
-    return ", ".join(sorted(BAD_NEWS.intersection(event_names))) or None
+def mark_faults(spans: list[Span], faults: list[Fault]) -> None:
+    """On the rows among these spans that show them, and on those rows' spans."""
+    by_position = {fault.position: fault for fault in faults}
+    for span in (span for span in spans if span.name != keys.PART_SPAN):
+        own = []
+        for record in records_on(span):
+            if fault := by_position.get(record.attributes[keys.SEQ]):
+                record.attributes[keys.FAULT] = fault.kind
+                own.append(fault)
+        mark_span(span, own)
+
+
+def mark_span(span: Span, faults: list[Fault]) -> None:
+    if faults:
+        span.attributes[keys.FAULT] = next((f.kind for f in faults if f.kind == "violation"), faults[0].kind)
+        span.error = error_message(faults)
+
+
+def error_message(faults: list[Fault]) -> str:
+    return clip(", ".join(dict.fromkeys(f"{fault.kind} {fault.name}".strip() for fault in faults)))
 
 
 def decision_summary(spans: Iterable[Span]) -> Attributes:

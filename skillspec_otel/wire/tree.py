@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from skillspec_otel.model.records import BAD_NEWS, LEDGER
+from skillspec_otel.model.records import LEDGER
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels
 from skillspec_otel.wire.encoder import Encoder
@@ -75,8 +75,7 @@ class SpanTree:
                     parents[name] = span if span.events else None
                 if not phase.start_ns <= time_ns <= phase.end_ns:
                     phase.start_ns, phase.end_ns = min(phase.start_ns, time_ns), max(phase.end_ns, time_ns)
-                if event.name in BAD_NEWS:
-                    phase.error = event.name
+                phase.error = event.attributes.get(keys.FAULT, phase.error)
         return [(phase, parents[name]) for name, phase in phases.items()]
 
     def _items(self, items: list[Span]) -> list[Span]:

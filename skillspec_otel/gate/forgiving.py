@@ -1,0 +1,74 @@
+"""What keeps a run from passing the gate, and which of that the team has chosen to live with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import get_args
+
+from msgspec import Struct
+
+from skillspec_otel.gate.baseline import Baseline
+from skillspec_otel.gate.verdict import FAIL, NOT_OBSERVED, UNPROVEN, FailRate, Forgiven, Gate, Judgement, Reason
+from skillspec_otel.model.errors import InputError
+
+# An error of the aligner, or in a spec, is also an error of the command, which nothing forgives.
+ALLOWABLE = (UNPROVEN, *(reason for reason in get_args(Reason) if reason not in ("aligner_error", "invalid_spec")))
+
+
+class GateRules(Struct, frozen=True, kw_only=True):
+    allow: frozenset[str] = frozenset()
+    require_observed: bool = False
+    max_fail_rate: float | None = None
+    baseline: Baseline | None = None
+    update_baseline: bool = False
+
+
+def allowed_reasons(given: str | Iterable[str]) -> frozenset[str]:
+    lists = [given] if isinstance(given, str) else given
+    names = {name.strip().lower().replace("-", "_") for text in lists for name in text.split(",")} - {""}
+    if unknown := names.difference(ALLOWABLE):
+        advice = f"Use any of {', '.join(ALLOWABLE)}. To accept a failure, use --baseline or --max-fail-rate"
+        raise InputError("--allow", f"{min(unknown)!r} is no reason that can be forgiven", advice)
+    return frozenset(names)
+
+
+def fail_rate_limit(given: str | float) -> float:
+    text = str(given).strip()
+    with suppress(ValueError):
+        if 0 <= (rate := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) < 1:
+            return rate
+    raise InputError("--max-fail-rate", f"{text!r} is not a share under 100%", "Write it like 5% or 0.05")
+
+
+def apply_rules(gate: Gate, rules: GateRules) -> None:
+    """Sort each run's troubles into those that block the gate and those that are forgiven."""
+    troubles = [(run, _troubles_of(run, rules)) for run in gate.judgements]
+    if rules.baseline and rules.update_baseline and troubles:
+        rules.baseline.update([(run, [name for name in own if name not in rules.allow]) for run, own in troubles])
+    for run, own in troubles:
+        for trouble in own:
+            if trouble in rules.allow:
+                run.forgiven.append(Forgiven(trouble, "--allow-unproven" if trouble == UNPROVEN else "--allow"))
+            elif rules.baseline and rules.baseline.accepts(run, trouble):
+                run.forgiven.append(Forgiven(trouble, "--baseline"))
+            else:
+                run.blocking.append(trouble)
+    if rules.max_fail_rate is not None:
+        gate.fail_rate = _fail_rate(gate.judgements, rules.max_fail_rate)
+        for run in gate.judgements if gate.fail_rate.is_within_limit else ():
+            run.forgiven += [Forgiven(trouble, "--max-fail-rate") for trouble in run.blocking_failures]
+            run.blocking = [trouble for trouble in run.blocking if trouble not in run.failures]
+
+
+def _troubles_of(run: Judgement, rules: GateRules) -> list[str]:
+    lacks_proof = [run.reason or UNPROVEN] if run.verdict not in ("pass", FAIL) else []
+    # Nothing is checked against the forbids of a run that was not judged, so its reason says it all.
+    is_unwatched = rules.require_observed and run.observation.status != "observed" and not run.reason
+    return [*run.failures, *lacks_proof, *([NOT_OBSERVED] if is_unwatched else [])]
+
+
+def _fail_rate(runs: list[Judgement], limit: float) -> FailRate:
+    """A failure that the baseline accepts is neither a failure nor a success."""
+    counted = [run for run in runs if run.blocking_failures or (run.could_have_failed and not run.is_bad)]
+    return FailRate(sum(bool(run.blocking_failures) for run in counted), len(counted), limit)

@@ -1,0 +1,225 @@
+"""`replay`: what today's specs decide on recorded tasks, beside what was decided before."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from skillspec_otel.gate.decisions import RULES, Parts, differences, parts_of_answer, parts_of_events
+from skillspec_otel.gate.specs import SpecFile, Specs
+from skillspec_otel.ingest.load import RunLoader
+from skillspec_otel.ingest.source import Source
+from skillspec_otel.model.errors import Exit, InputError, NotFoundError, SkillSpecOtelError, TimedOutError, gravest
+from skillspec_otel.model.records import DECISION, LEDGER
+from skillspec_otel.model.run import RecordedRun
+from skillspec_otel.model.text import counted
+from skillspec_otel.model.times import time_of
+from skillspec_otel.runs import trust
+from skillspec_otel.runs.skillspec import decision_of, need_skillspec
+from skillspec_otel.runs.spec import read_skill_spec
+from skillspec_otel.system.scratch import Scratch
+from skillspec_otel.system.stopping import result_of
+from skillspec_otel.system.workers import Workers
+from skillspec_otel.wire.replayable import tasks_in
+
+NotReplayed = Literal["incomplete", "masked", "no_task", "unknown_spec", "invalid_spec", "evaluator_error"]
+_MOST_EXAMPLES = 3
+
+
+class Example(Struct):
+    run_id: str
+    task: str
+
+
+class Change(Struct):
+    part: str
+    description: str
+    run_ids: list[str] = []
+    examples: list[Example] = []
+    """Each has another task."""
+
+
+class SkillReplay(Struct, kw_only=True):
+    skill_id: str
+    spec: str
+    compared_with: str | None
+    """A version of the spec. None if it is the recorded decisions."""
+    replayed: int = 0
+    changed: int = 0
+    changes: list[Change] = []
+    already_in_use: list[Change] = []
+    """How that version itself decides older runs otherwise. These are no part of the edit."""
+    not_compared: dict[str, int] = {}
+    """By part of a decision: the runs that did not record it, and where today's spec gives it a value."""
+
+
+class Replay(Struct, kw_only=True):
+    skills: list[SkillReplay] = []
+    not_replayed: dict[NotReplayed, list[str]] = {}
+    errors: list[SkillSpecOtelError] = []
+    notes: list[str] = []
+
+    @property
+    def replayed(self) -> int:
+        return sum(skill.replayed for skill in self.skills)
+
+    @property
+    def changed(self) -> int:
+        return sum(skill.changed for skill in self.skills)
+
+    @property
+    def exit_code(self) -> Exit:
+        return Exit.FAILED if self.changed else gravest(error.exit_code for error in self.errors)
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == Exit.OK
+
+
+class _Recorded(NamedTuple):
+    run_id: str
+    time_ns: int
+    fingerprint: str
+    task: str
+    is_masked: bool
+    parts: Parts
+
+
+_Answers = dict[str, Parts | None]
+"""By task. None if the evaluator would not take it."""
+
+
+def replay(
+    source: Source,
+    spec_paths: Iterable[str],
+    workers: Workers,
+    *,
+    base: str | None,
+    on_loaded: Callable[[RecordedRun], object],
+) -> Replay:
+    need_skillspec()
+    result, loader = Replay(), RunLoader(source, workers)
+    by_skill: dict[str, list[_Recorded]] = {}
+    with Scratch() as scratch:
+        specs = Specs(spec_paths, scratch)
+        for run in (run for run in loader if DECISION in run.records or LEDGER in run.records or run.problems):
+            on_loaded(run)
+            if obstacle := _obstacle(run, specs):
+                result.not_replayed.setdefault(obstacle, []).append(run.run_id)
+            else:
+                skill_id = str(run.first_event()["skill_id"])
+                by_skill.setdefault(skill_id, []).append(_recorded(run, specs.current(skill_id)[0]))
+        for skill_id, runs in sorted(by_skill.items()):
+            workers.progress(f"Replaying {counted(len(runs), 'run')} of {skill_id}")
+            (today,) = specs.current(skill_id)
+            before = specs.at_revision(today, base) if base is not None else _version_in_use(specs, skill_id, runs)
+            skill, left_out = _replay_skill(skill_id, runs, before, today, workers.processes)
+            result.skills.append(skill)
+            for reason, run_id in left_out:
+                result.not_replayed.setdefault(reason, []).append(run_id)
+        for skill_id in specs.skill_ids:  # an edit can break a spec that has had no runs
+            specs.current(skill_id)
+    result.skills.sort(key=lambda skill: -skill.changed)
+    result.errors += specs.errors + loader.report.errors
+    result.notes += specs.notes + loader.report.notes
+    if not result.replayed and not result.errors:
+        result.errors.append(NotFoundError(source.name, "no task could be replayed", "Give whole runs of these specs"))
+    return result
+
+
+def _obstacle(run: RecordedRun, specs: Specs) -> NotReplayed | None:
+    """Only the decision matters here, so a ledger that is still growing, or was masked, is none."""
+    if trust.status_of(run) in ("incomplete", "changed"):
+        return "incomplete"
+    if run.content == "none":  # its Recorder was told to let no task out
+        return "masked"
+    if any(name.startswith(DECISION) for name in run.marks.withheld) and not trust.is_replayable(run):
+        return "masked"
+    if not tasks_in(run.records.get(DECISION, [])):
+        return "no_task"
+    if "route" not in parts_of_events(run.fields(DECISION), ()):
+        return "incomplete"
+    skill_id = str(run.first_event().get("skill_id"))
+    if len(today := specs.current(skill_id)) == 1:
+        return None
+    return "invalid_spec" if specs.files_of(skill_id) and not today else "unknown_spec"
+
+
+def _recorded(run: RecordedRun, today: SpecFile) -> _Recorded:
+    first, settings = run.first_event(), read_skill_spec(today.path).trace
+    return _Recorded(
+        run.run_id,
+        time_of(first) or 0,
+        str(first.get("spec_fingerprint")),
+        tasks_in(run.records[DECISION])[-1],
+        trust.is_replayable(run),
+        parts_of_events(run.fields(DECISION), settings.record if settings else ()),
+    )
+
+
+def _version_in_use(specs: Specs, skill_id: str, runs: list[_Recorded]) -> SpecFile | None:
+    """The version on the main branch under which the latest run was made. Trying an edit out does not put it in use."""
+    for fingerprint in dict.fromkeys(run.fingerprint for run in sorted(runs, key=lambda run: -run.time_ns)):
+        for old in specs.committed(skill_id, fingerprint):
+            if old.repository and old.commit and old.repository.is_on_main_branch(old.commit):
+                return old
+    return None
+
+
+def _replay_skill(
+    skill_id: str, runs: list[_Recorded], before: SpecFile | None, today: SpecFile, processes: int
+) -> tuple[SkillReplay, list[tuple[NotReplayed, str]]]:
+    skill = SkillReplay(skill_id=skill_id, spec=today.name, compared_with=before.name if before else None)
+    left_out: list[tuple[NotReplayed, str]] = []
+    changes: list[tuple[_Recorded, str, str]] = []
+    in_use: list[tuple[_Recorded, str, str]] = []
+    not_compared: Counter[str] = Counter()
+    new = _answers(today, runs, processes)
+    old = None if not before else new if before.fingerprint == today.fingerprint else _answers(before, runs, processes)
+    for run in runs:
+        was, now = run.parts if old is None else old[run.task], new[run.task]
+        if was is None or now is None:
+            left_out.append(("evaluator_error", run.run_id))
+        elif run.is_masked and run.parts.get(RULES) != (now if old is None else was)[RULES]:
+            left_out.append(("masked", run.run_id))  # the masked text is decided otherwise, edit or no edit
+        else:
+            own = [(run, *each) for each in differences(was, now)]
+            skill.replayed, skill.changed = skill.replayed + 1, skill.changed + bool(own)
+            changes += own
+            in_use += [(run, *each) for each in differences(run.parts, was)]
+            if run.fingerprint != today.fingerprint:
+                not_compared.update(part for part in now if part not in was and now[part])
+    skill.changes, skill.already_in_use, skill.not_compared = _grouped(changes), _grouped(in_use), dict(not_compared)
+    return skill, left_out
+
+
+def _answers(spec: SpecFile, runs: list[_Recorded], processes: int) -> _Answers:
+    def answer(task: str) -> Parts | None:
+        try:
+            return parts_of_answer(decision_of(spec.path, task))
+        except TimedOutError:
+            raise
+        except InputError:
+            return None
+
+    threads = ThreadPoolExecutor(2 * processes if processes > 1 else 1)  # each also waits for its evaluator to end
+    try:
+        asked = {task: threads.submit(answer, task) for task in dict.fromkeys(run.task for run in runs)}
+        return {task: result_of(future) for task, future in asked.items()}
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _grouped(changes: list[tuple[_Recorded, str, str]]) -> list[Change]:
+    """The commonest first."""
+    groups: dict[str, Change] = {}
+    for run, part, description in changes:
+        group = groups.setdefault(description, Change(part, description))
+        group.run_ids.append(run.run_id)
+        if len(group.examples) < _MOST_EXAMPLES and all(example.task != run.task for example in group.examples):
+            group.examples.append(Example(run.run_id, run.task))
+    return sorted(groups.values(), key=lambda group: -len(group.run_ids))
