@@ -68,7 +68,7 @@ def align_runs(
     if (to or endpoint) and not publish:
         raise InputError("--to and --endpoint", "they say where --publish sends verdicts", "To read runs, use --from")
     if update_baseline and baseline is None:
-        raise InputError("--update-baseline", "there is no file to write", "Add --baseline FILE")
+        raise InputError("--update-baseline", "it writes only a file that is named beside it", "Add --baseline FILE")
     sending = config.Sending(to, endpoint, protocol, otlp_headers, telemetry, telemetry.get("from_url"))
     publisher = Publisher(config.destination(sending), policy) if publish else None
     files = _named({"--junit": junit, "--markdown": markdown, "--html": html})

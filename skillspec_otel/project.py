@@ -24,7 +24,7 @@ _LISTS = ("spec", "allow", "mask", "keep")
 _ONLY_THE_USERS = ("endpoint", "protocol", "otlp-headers", "keep")
 _IN_NO_FILE = (
     *("from", "header", "otlp-header", "token", "user", "tenant", "ca-cert", "verify", "publish", "with"),
-    *("to", "out", "state", "junit", "markdown", "html", "reports", "baseline", "update-baseline"),
+    *("to", "out", "state", "junit", "markdown", "html", "reports", "update-baseline"),
 )
 _NOT_SEARCHED = ("node_modules", "venv", "__pycache__", ".git", ".venv", ".skillspec")
 _OTLP = "OTEL_EXPORTER_OTLP"
@@ -53,6 +53,7 @@ class Settings(Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True)
     allow_unproven: bool = False
     allow: list[str] = []
     max_fail_rate: str | float | None = None
+    baseline: str | None = None
     require_observed: bool = False
     boundary: str | None = None
     mask: list[str] = []
@@ -153,7 +154,7 @@ def _in_full(given: dict[str, Any], folder: str) -> dict[str, Any]:
     def from_here(path: object) -> object:
         return os.path.normpath(os.path.join(folder, os.path.expanduser(path))) if isinstance(path, str) else path
 
-    given |= {name: from_here(given[name]) for name in ["boundary"] if name in given}
+    given |= {name: from_here(given[name]) for name in ("boundary", "baseline") if name in given}
     return given | ({"spec": list(map(from_here, given["spec"]))} if isinstance(given.get("spec"), list) else {})
 
 

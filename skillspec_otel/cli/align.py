@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from skillspec_otel.backends.settings import chosen_exporter
 from skillspec_otel.cli import options
@@ -64,6 +65,9 @@ def command(paths: tuple[str, ...] | None, lists_all: bool, as_json: bool, **giv
     if given["publish"] and not (given["to"] or given["endpoint"]):
         on_standard_output += chosen_exporter(os.environ) == "console"
     options.check_one_result_on_standard_output(on_standard_output + as_json)
+    is_from_a_file = click.get_current_context().get_parameter_source("baseline") == ParameterSource.DEFAULT_MAP
+    if given["update_baseline"] and is_from_a_file:
+        given["baseline"] = None  # a cloned repository must not choose a file for us to write
     gate = align_runs(paths, **given)
     if as_json:
         result: dict[str, object] = {

@@ -77,7 +77,7 @@ def _group(context: click.Context) -> None:
 
 def _defaults_from(settings: Settings) -> dict[str, Any]:
     """By command. Masks are not among them, since they add up: `config.policy_of` has those."""
-    of_the_gate = ("spec_history", "allow_unproven", "allow", "max_fail_rate", "require_observed")
+    of_the_gate = ("spec_history", "allow_unproven", "allow", "max_fail_rate", "baseline", "require_observed")
     spec = {"spec": settings.spec} if settings.spec else {}
     idle, boundary = {"idle": settings.idle} if settings.idle else {}, {"boundary": settings.boundary}
     return {

@@ -66,6 +66,14 @@ _EVENTS_BY_CHECK = {
     "after_success": "after_success_scheduled",
     "route_selection_basis": "outcome_recorded",
 }
+_OCCASIONS_BY_CAUSE = {
+    "route_fulfillment": "When the route's work is done",
+    "route_check": "When this check of the route is made",
+    "forbid_no_violation": "To show that this forbid was kept",
+    "elicitation": "When the user answers this question",
+    "after_success": "When this closing step is done",
+    "phase_requirement": "When this requirement is met",
+}
 
 
 def missing_proof(report: Fields, proof_digest: bytes) -> list[MissingProof]:
@@ -101,7 +109,8 @@ def _proofs(cause: str, item: Fields, process: Fields) -> Iterator[MissingProof]
         else:
             full = row | process if row in (_PROCESS, _IN_BACKGROUND) else row
             details = _in_words({key: value for key, value in full.items() if key not in ("event", "status")})
-            yield proof(f"Record {full['event']}{details and f' with {details}'}", full)
+            occasion = _OCCASIONS_BY_CAUSE.get(cause, "When this is done")
+            yield proof(f"{occasion}, record {full['event']}{details and f' with {details}'}", full)
 
 
 def _lacks_fields_on_a_process(name: str, observed: str) -> bool:

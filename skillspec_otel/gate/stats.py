@@ -47,6 +47,8 @@ class Group(Struct, kw_only=True):
     estimated_tokens: Tokens | None
     description: str | None = None
     """Of a version, its commit's day and subject. Of a proof, what the harness should record."""
+    expected_evidence: str | None = None
+    """Of a proof, in the aligner's words."""
     change: Estimate | None = None
     """Of a version: its fail rate less that of the version before it."""
     trend: Literal["worse", "better", "unclear"] | None = None
@@ -93,8 +95,9 @@ def groups_of(runs: Iterable[Judgement], by: By) -> list[Group]:
     groups = [_group(key, own) for key, own in members.items()]
     if by == "proof":
         for group, own in zip(groups, members.values(), strict=True):
-            advice = (proof.advice for proof in own[-1].missing_proof if proof.id == group.name)
-            group.description = ". ".join(dict.fromkeys(advice))
+            proofs = [proof for proof in own[-1].missing_proof if proof.id == group.name]
+            group.description = ". ".join(dict.fromkeys(proof.advice for proof in proofs))
+            group.expected_evidence = proofs[0].expected_evidence
         # A run with no ledger lacks every proof, which says little of any one.
         return sorted(groups, key=lambda group: (group.outcomes["decision_only"] - group.runs, -group.runs))
     if by in ("day", "spec"):

@@ -43,9 +43,12 @@ def markdown(gate: Gate) -> str:
         lines += [f"And {counted(len(runs) - len(rows), 'more run')}.", ""] if len(runs) > len(rows) else []
     lines += bullets(summary.how_to_mend(gate))
     if proofs := groups_of(gate.judgements, "proof")[:_MOST_PROOFS_LISTED]:
-        rows = [[proof.skill_id, proof.name, summary.runs_lacking(proof), proof.description] for proof in proofs]
+        rows = [
+            [proof.skill_id, proof.name, summary.runs_lacking(proof), proof.expected_evidence, proof.description]
+            for proof in proofs
+        ]
         lines += ["### The proof that is most often missing", "", summary.WARNING_ON_PROOF, ""]
-        lines += markdown_table(["Skill", "Proof", "Missing in", "What to change"], rows)
+        lines += markdown_table(["Skill", "Proof", "Missing in", "The aligner expects", "What to change"], rows)
     return "\n".join(lines).rstrip() + "\n"
 
 

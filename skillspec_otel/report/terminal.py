@@ -62,6 +62,7 @@ def _proof_lines(gate: Gate) -> Iterator[str]:
     for proof in proofs[:_MOST_PROOFS_LISTED]:
         yield printable(f"{proof.name} of {proof.skill_id}, in {summary.runs_lacking(proof)}")
         yield printable(f"{_INDENT}{proof.description}.")
+        yield style(printable(f"{_INDENT}The aligner expects: {proof.expected_evidence}."), dim=True)
     if len(proofs) > _MOST_PROOFS_LISTED:
         yield f"and {len(proofs) - _MOST_PROOFS_LISTED:,} more, which `skillspec-otel stats --by proof` lists"
     yield from [summary.WARNING_ON_PROOF, ""]

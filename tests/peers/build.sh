@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the real programs that the tests run against, once, into a cache outside the checkout.
 # Usage: build.sh [skillspec] [jaeger] [otelcol] [zipkin] [windows] [skillspec.exe] [agents] [frameworks]
-#   [frameworks-older-sdk] [phoenix] [mlflow]    (default: all)
+#   [frameworks-older-sdk] [phoenix] [mlflow] [actionlint]    (default: all)
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -29,6 +29,12 @@ build_otelcol() {
   GOBIN=$PWD go install go.opentelemetry.io/collector/cmd/builder@v0.165.0
   ./builder --config "$here/collector-build.yaml"
   mv build/otelcol "$peers/bin/otelcol"
+}
+
+build_actionlint() {
+  need micromamba actionlint https://mamba.readthedocs.io
+  micromamba create --quiet --yes --prefix "$PWD/actionlint" --channel conda-forge actionlint=1.7.12
+  cp actionlint/bin/actionlint "$peers/bin/actionlint"
 }
 
 build_zipkin() {
@@ -122,7 +128,7 @@ is_built() {
   fi
 }
 
-[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents frameworks frameworks-older-sdk phoenix mlflow
+[ $# -gt 0 ] || set -- skillspec jaeger otelcol zipkin windows skillspec.exe agents frameworks frameworks-older-sdk phoenix mlflow actionlint
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 for peer in "$@"; do
