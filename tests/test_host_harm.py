@@ -82,6 +82,34 @@ def test_real_finalisers_and_signals_lose_nothing(tmp_path):
     assert (back.status, back.records) == ("complete", {"ledger": 500 + signals, "rsi": 501})
 
 
+@pytest.mark.parametrize("stream", ["decorated", "with_a_block"])
+def test_a_finaliser_within_the_hosts_own_set_of_a_context_variable(tmp_path, stream):
+    program = """
+        import contextvars, gc
+        recorder, own = Recorder(trace_dir=sys.argv[1], send="never"), contextvars.ContextVar("own")
+        @recorder.step("model.invoke", "m")
+        def decorated():
+            yield
+        def with_a_block():
+            with run.step("model.invoke", "m"):
+                yield
+        with recorder.run("r") as run:
+            for number in range(200):
+                gc.disable()
+                ring = [globals()[sys.argv[2]]()]
+                next(ring[0]), ring.append(ring)
+                del ring
+                # One of the objects that `set` makes starts the collection.
+                gc.set_threshold(gc.get_count()[0] + number % 5)
+                gc.enable()
+                own.set(number)
+                gc.collect(0)
+                assert contextvars.copy_context()[own] == number and current_run() is run
+    """
+    python(program, tmp_path, stream, PYTHONMALLOC="debug")
+    assert (tmp_path / "r/rsi.jsonl").read_text().count("\n") == 201
+
+
 def runs_sent_to(backend, folder):
     for number, request in enumerate(backend.requests):
         (folder / f"{number}.pb").write_bytes(request.body)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from opentelemetry import context, trace
 
 from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
+from skillspec_otel.recorder.finalisers import safely_if_finalising
 from skillspec_otel.recorder.recording import Recording
 from skillspec_otel.recorder.twin import TwinFinder
 from skillspec_otel.wire import keys, labels
@@ -70,6 +71,9 @@ class Block:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        safely_if_finalising(self._end, kind, error)
+
+    def _end(self, kind: type[BaseException] | None, error: BaseException | None) -> None:
         is_ordinary_end = kind is GeneratorExit or (isinstance(error, SystemExit) and not error.code)
         try:
             if os.getpid() == self._entered_by:  # a forked child that exits unwinds through its parent's blocks

@@ -10,6 +10,7 @@ from functools import partial, wraps
 from typing import Any
 
 from skillspec_otel.recorder.blocks import Step, within
+from skillspec_otel.recorder.finalisers import safely_if_finalising
 
 Function = Callable[..., Any]
 NewStep = Callable[[bool], Step | None]
@@ -45,8 +46,7 @@ def _decorated_generator(function: Function, new_step: NewStep) -> Function:
             go_on: Callable[[], Any] = generator.__next__
             while True:
                 try:
-                    with within(step):
-                        value = go_on()
+                    value = safely_if_finalising(_next_value, step, go_on)
                 except StopIteration as end:
                     return end.value
                 try:
@@ -55,6 +55,11 @@ def _decorated_generator(function: Function, new_step: NewStep) -> Function:
                     go_on = partial(generator.throw, error)
 
     return generate
+
+
+def _next_value(step: Step | None, go_on: Callable[[], Any]) -> Any:
+    with within(step):
+        return go_on()
 
 
 def _decorated_async_generator(function: Function, new_step: NewStep) -> Function:
