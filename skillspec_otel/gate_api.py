@@ -173,8 +173,8 @@ def run_stats(
                 policy=policy,
                 on_judged=lambda run, _: with_masks_noted(run),
             )
-            groups = with_what_specs_add(groups_of(gate.judgements, by), by, gate.judgements, specs)
-        stats = Stats(by=by, runs=len(gate.judgements), groups=groups, errors=gate.errors, notes=gate.notes)
+            groups = with_what_specs_add(groups_of(gate.runs, by), by, gate.runs, specs)
+        stats = Stats(by=by, runs=len(gate.runs), groups=groups, errors=gate.errors, notes=gate.notes)
     except SkillSpecOtelError as error:
         stats = Stats(by=by, runs=0, groups=[], errors=[error])
     return masked_result(stats)

@@ -1,11 +1,13 @@
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.gating import Project
-from tests.support.peers import PEERS, shared
+from tests.support.peers import PEERS, peer, shared
 
 pytest_plugins = ["tests.support.servers", "skillspec_otel.testing"]
 
@@ -49,3 +51,33 @@ def corpus_specs(tmp_path_factory):
     for folder in copy.glob("*/"):
         folder.chmod(0o755)
     return copy
+
+
+@pytest.fixture(scope="session")
+def _trial_week(tmp_path_factory):
+    peer("skillspec")
+    identity = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    command = [sys.executable, "-W", "ignore", shared("team-trial/week.py"), shared("corpus/specs")]
+    folder = tmp_path_factory.mktemp("week")
+    subprocess.run(command, cwd=folder, env=os.environ | identity, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture
+def week(_trial_week, tmp_path, monkeypatch):
+    """The working folder: a repository with `skills`, one committed edit, and 70 runs by the real `skillspec`."""
+    monkeypatch.chdir(shutil.copytree(_trial_week, tmp_path / "week"))
+    return tmp_path / "week"
+
+
+@pytest.fixture
+def browser_page():
+    """A tab in real Chromium. An error in a page's script fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    errors = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=peer("chromium")).new_page(offline=True)
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert errors == []

@@ -28,7 +28,9 @@ from skillspec_otel.backends.query import Backend
 from skillspec_otel.backends.replies import Reply
 from skillspec_otel.gate import align, specs
 from skillspec_otel.gate.aligner import Aligner
+from skillspec_otel.gate.forgiving import GateRules
 from skillspec_otel.ingest.importer import import_source
+from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.workers import Workers
 from tests.support.following import InProcessFollower
 from tests.support.peers import ROOT
@@ -232,11 +234,13 @@ def run_case(world, fleet, folder, seed):
             (out := folder / f"out-{seed}").mkdir()
             import_source(source, str(out), workers)
             source = config.source_of(out)
-        gate = align.align(source, [world.spec], workers, allow_unproven=True)
+        with Scratch() as scratch:
+            rules = GateRules(allow=frozenset(["unproven"]))
+            gate = align.align(source, specs.Specs([world.spec], scratch), workers, rules=rules)
 
     if not is_faulty:
-        assert {run.run_id: run.status for run in gate.judgements} == dict.fromkeys(fleet.run_ids, "complete"), seed
-        assert {run.run_id for run in gate.judgements if run.verdict == "fail"} == set(fleet.failing), seed
+        assert {run.run_id: run.status for run in gate.runs} == dict.fromkeys(fleet.run_ids, "complete"), seed
+        assert {run.run_id for run in gate.runs if run.verdict == "fail"} == set(fleet.failing), seed
         assert gate.exit_code == bool(fleet.failing), seed
         return "no fault, and the originals' result"
     if gate.exit_code or not fleet.failing:

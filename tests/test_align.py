@@ -1,8 +1,6 @@
-"""`align` and `show`."""
+"""`align`: verdicts, exit codes, specs and reports."""
 
 import json
-import os
-import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -10,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from skillspec_otel import export_runs, import_runs
+from tests.support import gating
 from tests.support.command import cli
 from tests.support.peers import ROOT, peer, shared
 from tests.support.runs import append_rows, contents, decide
@@ -151,9 +150,7 @@ def test_an_aligner_error_is_no_verdict(spec, run_with):
 
 def commit_spec(spec, text):
     spec.write_text(text)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in ["init"], ["add", "-A"], [*identity, "commit", "-m", "edit"]:
-        subprocess.run([peer("git"), "-C", spec.parent, *command], check=True, capture_output=True)
+    gating.commit(spec.parent)
 
 
 def test_the_history_of_an_imported_skill_with_code_and_a_version_that_will_not_load(tmp_path):
@@ -220,32 +217,30 @@ def test_publishing_is_searchable_and_twice_changes_nothing(tmp_path, spec, run_
     assert contents(tmp_path / "out" / run.name) == contents(run)
 
 
-def test_the_terminal_groups_missing_proof_with_rows_that_supply_it(spec, run_with):
-    runs = [run_with({"event": "other"}), run_with({"event": "other"}), run_with()]
-    shown = cli("align", *runs, "--spec", spec, code=3).stdout
-    assert "2 runs: 2 unproven. 1 decision-only run: 1 unproven." in shown
-    assert "Nothing says that the route was fulfilled (2 runs)" in shown
-    append_rows(runs[0], *map(json.loads, re.findall(r"\{.*", shown)))
-    assert judged(runs[0], "--spec", spec, code=0)[0]["verdict"] == "pass"
+def test_the_terminal_lists_what_needs_attention_and_ends_with_what_to_do(spec, run_with):
+    runs = [run_with(FULFILLED), run_with({"event": "other"}), run_with(), run_with({"event": "native_search"})]
+    arguments = ["align", runs[0].parent, "--spec", spec]
+    for options, listed in ([], runs[1:]), (["--allow-unproven"], runs[3:]), (["--all"], runs):
+        *lines, tally, last = cli(*arguments, *options, code=1).stdout.splitlines()
+        assert [run for run in runs if run.name in "".join(lines)] == listed
+        assert tally == "4 runs: 1 failed, 1 unproven, 1 decision only, 1 passed."
+        assert "1 run passed with no row for a requirement" in "".join(lines)
+        assert last.startswith(f'The gate fails: 1 run failed. Look at one with "skillspec-otel show {runs[3].name}"')
 
 
-def rendered(page, tmp_path):
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
+def test_markdown_and_junit_name_the_skill_and_the_task(tmp_path, spec, run_with):
+    for _ in range(2):
+        run = run_with({"event": "native_search"}, task="review the parser")
+    shown = cli("align", run.parent, "--spec", spec, "--markdown=-", "--junit", tmp_path / "junit", code=1).stdout
+    assert "| failed | demo.review | review the parser |" in shown
+    cases = ElementTree.parse(tmp_path / "junit").findall(".//testcase")
+    assert [(case.get("classname"), case.get("name")) for case in cases] == [
+        ("demo.review", "review the parser"),
+        ("demo.review", "review the parser (2)"),
     ]
-    flags += ["--disable-sync", "--disable-quic", f"--user-data-dir={tmp_path / 'chromium'}"]
-    if os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    return subprocess.run(
-        [peer("chromium"), *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
 
 
-def test_markup_stays_text_in_every_output(tmp_path, spec, run_with):
+def test_markup_stays_text_in_every_output(tmp_path, spec, run_with, browser_page):
     run = run_with({"event": "phase_started", "phase": MARKUP}, task=f"review {MARKUP} password=hunter2")
     item = {
         "trace_id": run.name,
@@ -267,11 +262,10 @@ def test_markup_stays_text_in_every_output(tmp_path, spec, run_with):
     assert (suites.get("tests"), suites.get("failures")) == ("2", "1")
     assert "<img src=x" in suites.find(".//failure").get("message")
 
-    page = rendered(files["html"], tmp_path)
-    assert "<title>SkillSpec alignment</title>" in page
-    assert "<img" not in page
-    assert all(text in page for text in ("&lt;img src=x", "{{ 7*7 }}", "in-the-tree", "reviews_read_the_code"))
-    assert ">2 of 2</output>" in page  # so its own script ran
+    browser_page.goto(f"{files['html'].as_uri()}#run={run.name}")
+    assert (browser_page.title(), browser_page.locator("img").count()) == ("SkillSpec alignment", 0)
+    shown = browser_page.inner_text("#list")
+    assert all(text in shown for text in ("<img src=x", "{{ 7*7 }}", "in-the-tree", "reviews_read_the_code"))
 
 
 def test_reports_say_so_when_nothing_could_be_judged(tmp_path, spec, run_with, monkeypatch):
@@ -279,25 +273,3 @@ def test_reports_say_so_when_nothing_could_be_judged(tmp_path, spec, run_with, m
     monkeypatch.setenv("SKILLSPEC_BIN", "/nowhere")
     assert "cargo install" in cli("align", run, "--spec", spec, "--junit", tmp_path / "junit", code=2).stderr
     assert ElementTree.parse(tmp_path / "junit").getroot().get("errors") == "1"
-
-
-def test_show_draws_a_run_as_a_tree(run_with):
-    run = run_with({"event": "requirement_satisfied", "phase": "gather", "requirement": "list_changes"})
-    shutil.copy(ROOT / "examples/conformance/mixed-scope.jsonl", run / "rsi.jsonl")
-    tree = cli("show", run).stdout
-    for words in (
-        "rule reviews_read_the_code matched: A review",
-        "requirement_satisfied list_changes",
-        "[in] prompt.apply triage-prompt@12",
-    ):
-        assert words in tree
-
-
-def test_show_draws_the_same_from_a_backend(run_with, jaeger):
-    export_runs(run := run_with(FULFILLED), endpoint=jaeger.endpoint)
-    assert cli("show", "--from", jaeger.url, "--run", run.name).stdout == cli("show", run).stdout
-
-
-def test_show_lists_several_runs(run_with):
-    run, other = run_with(), run_with()
-    assert [line.split()[0] for line in cli("show", run.parent).stdout.splitlines()] == ["RUN", run.name, other.name]

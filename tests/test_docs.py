@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-import yaml
 
 from skillspec_otel import import_runs
 from skillspec_otel.model.problems import ProblemKind
@@ -18,7 +17,7 @@ from skillspec_otel.wire import keys
 from skillspec_otel.wire.fields import TABLES
 from tests.support.command import cli
 from tests.support.peers import ROOT, peer
-from tests.support.runs import aligner_status, append_rows, decide, make_run
+from tests.support.runs import aligner_status, make_run
 from tests.support.spans import imported
 
 SPEC = ROOT / "skillspec_otel/demo/skill.spec.yml"
@@ -125,15 +124,15 @@ def test_the_rsi_page(tmp_path, shell):
     shell("skillspec-otel rsi check story/traffic --spec shown.yaml")
 
 
-def test_the_ci_job(tmp_path, shell, jaeger):
-    (tmp_path / "skills").mkdir()
-    run = decide(shutil.copy(SPEC, tmp_path / "skills"), "review this", tmp_path / ".skillspec/traces")
-    append_rows(run, {"event": "evidence_attached"})
-    for step in yaml.safe_load((SHIPPING / "github-workflow.yml").read_text())["jobs"]["agent"]["steps"]:
-        if step.get("name") in ("Ship", "Gate"):
-            shell(step["run"], GITHUB_STEP_SUMMARY=str(tmp_path / "summary.md"))
-    assert "The gate passes" in (tmp_path / "summary.md").read_text()
-    assert import_runs(from_url=jaeger.url, run=run.name, out=tmp_path / "out").runs[0].records["late"] == 1
+def test_the_align_page(week, shell):
+    shown = shell(f"cd {week} && {as_command(blocks('docs/align.md', 'python')[0])}").splitlines()
+    assert (len(shown), shown[-2]) == (72, "False 0 browser")
+
+
+def test_shell_completion(shell):
+    (line,) = (block for block in blocks("docs/align.md", "sh") if "COMPLETE" in block)
+    press_tab = "COMP_WORDS=(skillspec-otel rep) COMP_CWORD=1; _skillspec_otel_completion skillspec-otel"
+    assert shell(shlex.join(["bash", "-c", f"{line}{press_tab}; echo $COMPREPLY"])) == "replay\n"
 
 
 def test_the_systemd_unit(tmp_path, jaeger):

@@ -48,7 +48,7 @@ def test_importing_it_and_importing_it_again_hold_only_a_part(tmp_path, huge):
 
 def test_showing_it_holds_only_a_part_and_masks_its_last_row(huge):
     tree, peak = peak_bytes(lambda: tree_of(masked_run(load_run(Location(str(huge)))), 10))
-    assert tree.sections["What was done"][-1].text == "forbid_violated password=[MASKED]"
+    assert tree.sections["What was done"][-1].text == "forbid_violated: password=[MASKED]"
     assert peak < LEDGER_BYTES * 2 / 3
 
 

@@ -44,7 +44,7 @@ def quoting_spec(project):
 def test_a_command_is_masked_before_the_aligner_cuts_it(project, quoting_spec, command, options):
     run = project.run({"event": "process_started", "command": command, "executor": "direct_shell"}, END)
     said = all_output(project.folder, "align", run, "--spec", quoting_spec, "--reports=kept", *REPORTS, *options)
-    assert ("command(s) " in said, S in said) == (True, False)
+    assert ("was broken by process_started" in said, "[MASKED]" in said, S in said) == (True, True, False)
     assert S in (project.folder / "kept" / run.name / "alignment.json").read_text()
 
 

@@ -9,9 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skillspec_otel import config, export_runs, import_runs
-from skillspec_otel.gate.align import align
-from skillspec_otel.system.workers import Workers
+from skillspec_otel import align_runs, export_runs, import_runs
 from skillspec_otel.wire.replayable import PHRASES_OF_THE_ALIGNER
 from tests import masking_samples as samples
 from tests.support.command import cli
@@ -27,7 +25,7 @@ FOREGROUND = {"event": "process_started", "command": f"DB_PASS={S} make"}
 
 
 def judged(source, spec):
-    (judgement,) = align(config.source_of(source), [spec], Workers()).judgements
+    (judgement,) = align_runs(source, spec=spec).runs
     return judgement
 
 

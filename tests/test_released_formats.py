@@ -100,11 +100,15 @@ def test_format_2_spans_give_the_stored_runs_and_receipts(tmp_path):
 
 
 def test_format_2_is_still_what_is_written(tmp_path):
+    """Labels that are only for a backend's web page may be added."""
+    labels = ["openinference.span.kind", "input.value", "output.value", "skillspec.skill.id", "skillspec.fault"]
+    left_out = dict.fromkeys(["skillspec.policy", *labels], "")
+
     def carried(spans):
         own = [span for span in spans if attributes(span)["skillspec.run.id"] == "ended"]
         records = [span for span in own if span["name"] != "skillspec.seal"]
         return [
-            (span["name"], attributes(span) | {"skillspec.policy": ""}, list(map(attributes, span.get("events", ()))))
+            (span["name"], attributes(span) | left_out, list(map(attributes, span.get("events", ()))))
             for span in records
         ]
 

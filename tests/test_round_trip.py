@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
@@ -105,6 +105,7 @@ def test_generated_runs_come_back(files, ledger, profile):
             (run / "events" / name).write_bytes(content)
         (run / "execution.jsonl").write_bytes(ledger)
         (back,) = imported(exported(run, profile=profile), Path(scratch, "out")).runs
+        assume(not back.masked_by)  # Hypothesis also draws words from our source, such as "Secret"
         assert back.status == "complete"
         assert contents(back.path, derived=False) == contents(run, derived=False)
 

@@ -96,7 +96,7 @@ def test_a_chain_deeper_than_the_stack(tmp_path):
     items = [{"trace_id": "a", "item_id": str(n), "parent_id": str(n + 1), "kind": "step"} for n in range(3000)]
     (path := tmp_path / "deep.jsonl").write_text("\n".join(map(compact, items)))
     assert imported(exported(path), tmp_path / "out").ok
-    assert "more lines" in cli("show", path).stdout
+    assert "lines left out" in cli("show", path).stdout
 
 
 def test_a_late_score_imports_once_and_is_never_a_run(tmp_path):

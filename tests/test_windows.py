@@ -282,5 +282,6 @@ def test_a_mask_pattern_is_not_taken_for_a_wildcard(tmp_path, windows):
 def test_a_task_is_never_handed_to_a_batch_file(tmp_path, windows):
     make_run(tmp_path / "runs")
     (tmp_path / "skillspec.bat").write_text("@echo off\n")
+    (tmp_path / "spec.yml").write_text("id: test.skill")
     said = windows.cli("align", "runs", "--spec", "spec.yml", SKILLSPEC_BIN=".\\skillspec.bat", code=2).stderr
     assert "batch file" in said

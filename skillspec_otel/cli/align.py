@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 from click.core import ParameterSource
+from msgspec.structs import asdict
 
 from skillspec_otel.backends.settings import chosen_exporter
 from skillspec_otel.cli import options
@@ -70,17 +71,12 @@ def command(paths: tuple[str, ...] | None, lists_all: bool, as_json: bool, **giv
         given["baseline"] = None  # a cloned repository must not choose a file for us to write
     gate = align_runs(paths, **given)
     if as_json:
-        result: dict[str, object] = {
-            "runs": gate.judgements,
-            "summary": summary.counts(gate.judgements),
-            "fail_rate": gate.fail_rate,
-        }
-        result |= {"published": gate.published, "errors": gate.errors, "notes": gate.notes}
-        print_json(result | {"exit_code": gate.exit_code})
+        runs = [asdict(run) | {"outcome": run.outcome} for run in gate.runs]
+        print_json(asdict(gate) | {"runs": runs, "summary": summary.counts(gate.runs), "exit_code": gate.exit_code})
     is_for_people = not (as_json or on_standard_output)
     if is_for_people and (lines := list(gate_lines(gate, lists_all=lists_all))):
         show("\n".join(lines))
     say_problems(gate)
-    if is_for_people and gate.judgements:
+    if is_for_people and gate.runs:
         show("\n".join(verdict_lines(gate)))
     sys.exit(gate.exit_code)

@@ -155,6 +155,6 @@ class _Demo:
             gate = align(Source(paths=(str(path),)), Specs([str(self._spec)], scratch), Workers())
         if gate.errors:
             raise gate.errors[0]
-        (run,) = gate.judgements
+        (run,) = gate.runs
         label = f"{run.label}, but the gate fails" if run.is_bad and run.verdict != "fail" else run.label
         return f"{label} ({'; '.join(why(run))})" if why(run) else label

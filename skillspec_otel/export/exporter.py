@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 from msgspec import Struct
@@ -82,11 +82,11 @@ class RunExporter:
         counts = {stream: len(records) for stream, records in first.items() if records}
         self.is_too_young_for_a_key = not receipt and counts in ({}, {RSI: 1})
 
-    def record_spans(self, quiet_s: float, already_sent: Seal | None = None) -> Iterator[list[Span]]:
+    def record_spans(self, is_last_send: Callable[[], bool], already_sent: Seal | None = None) -> Iterator[list[Span]]:
         """The spans of the records that are new since the last call, or since `already_sent`."""
         for segment, ends in self._segments():
             new = self._skip_sent(segment, already_sent) if already_sent else segment
-            spans = self.encoder.encode(new, ends, has_ended=ends is not None and self.has_ended(quiet_s))
+            spans = self.encoder.encode(new, ends, is_last=ends is not None and is_last_send())
             if spans or not self.tree.root_id:
                 yield self.tree.arrange(spans)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -82,7 +83,7 @@ class Incrementer:
         if not sent and may_wait and exporter.is_too_young_for_a_key and quiet_s < self._options.idle_s:
             return Increment(look_again_in_s=_SETTLE_S)
 
-        for spans in exporter.record_spans(quiet_s, resume_after):
+        for spans in exporter.record_spans(partial(exporter.has_ended, quiet_s), resume_after):
             send(spans)
         late = exporter.late_spans()
         send(late[sent.late_scores if sent else 0 :])

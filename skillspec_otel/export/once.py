@@ -202,10 +202,10 @@ def _export_run(run: _Run, options: ExportOptions, send: Callable[[list[Span]], 
     if run.error:
         raise run.error
     exporter = RunExporter(run.location, options)
-    quiet_s = time.time() - run.written.time_ms / 1000
-    for spans in exporter.record_spans(quiet_s):
+    for spans in exporter.record_spans(is_last_send=lambda: True):  # a later export makes a tree of its own
         send(spans)
     send(exporter.late_spans())
+    quiet_s = time.time() - run.written.time_ms / 1000
     seal = exporter.seal(run.written, closed=True, has_ended=exporter.has_ended(quiet_s))
     return exporter.result(seal), exporter.unsent(seal, exporter.time_of_end(run.written))
 

@@ -67,14 +67,14 @@ def align(
                         except InputError as error:
                             gate.errors.append(error)
                             kept_reports = None
-            if judgement.reason in rules.allow and not judgement.findings:
+            if rules.may_forgive_reason_of(judgement) and not judgement.findings:
                 judgement.findings = findings_with_no_verdict(case.run, policy)
-            gate.judgements.append(judgement)
+            gate.runs.append(judgement)
             on_judged(case.run, judgement)
-            workers.progress(f"Aligned {counted(len(gate.judgements), 'run')}")
+            workers.progress(f"Aligned {counted(len(gate.runs), 'run')}")
     gate.errors += specs.errors + loader.report.errors
     gate.notes += specs.notes + loader.report.notes
-    if only_rsi and gate.judgements:
+    if only_rsi and gate.runs:
         gate.notes.append(f"Passed over {counted(only_rsi, 'run')} with only RSI items.")
     elif only_rsi:
         problem = f"no runs to align: {counted(only_rsi, 'run')} with only RSI items"

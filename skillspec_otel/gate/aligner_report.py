@@ -20,6 +20,11 @@ def matches_same_rules(report: Fields) -> bool:
     return any(check["id"] == "matched_rules" and check["status"] == "pass" for check in report["checks"])
 
 
+def requirements_without_rows(report: Fields) -> list[str]:
+    gaps = report["summary"].get("phase_requirement_gaps", ())
+    return [gap["requirement"] for gap in gaps if gap["status"] == "missing"]
+
+
 def differences(report: Fields, spec: str) -> list[str]:
     """How today's spec would decide otherwise."""
     settings = read_skill_spec(spec).trace

@@ -17,7 +17,7 @@ from skillspec_otel.wire.policy import Policy
 _FORMAT = "skillspec-otel baseline 1"
 
 
-class _Entry(Struct, omit_defaults=True):
+class _Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
     run_id: str
     accepted: list[str]
     key: str = ""
@@ -49,19 +49,23 @@ class Baseline:
 
     def update(self, troubles_by_run: list[tuple[Judgement, list[str]]]) -> None:
         """Accept these, and no longer what these runs are rid of. Other runs may be of another window, so they stay."""
-        notes = {}
+        updated = [self._entry_for(run, troubles) for run, troubles in troubles_by_run]
         for run, _ in troubles_by_run:
             for entry in self._entries_of(run):
                 self._entries[entry.run_id].remove(entry)
-                notes[entry.run_id] = entry.note
-        for run, troubles in troubles_by_run:
-            if troubles:
-                run_id, skill_id = self._masked(run.run_id), run.skill_id and self._masked(run.skill_id)
-                entry = _Entry(run_id, list(map(self._masked, troubles)), run.key, skill_id, notes.get(run_id, ""))
-                self._entries.setdefault(run_id, []).append(entry)
+        for entry in (entry for entry in updated if entry.accepted):
+            self._entries.setdefault(entry.run_id, []).append(entry)
         entries = [entry for run_id in sorted(self._entries) for entry in self._entries[run_id]]
         with replacing(self.path) as file:
             file.write(msgspec.json.format(msgspec.json.encode(_File(_FORMAT, entries))) + b"\n")
+
+    def _entry_for(self, run: Judgement, troubles: list[str]) -> _Entry:
+        """A run that was not judged this time is not known to be rid of anything."""
+        earlier = self._entries_of(run)
+        kept = [trouble for entry in earlier for trouble in entry.accepted] if run.reason else []
+        accepted = list(dict.fromkeys([*kept, *map(self._masked, troubles)]))
+        note = " ".join(entry.note for entry in earlier if entry.note)
+        return _Entry(self._masked(run.run_id), accepted, run.key, run.skill_id and self._masked(run.skill_id), note)
 
     def _entries_of(self, run: Judgement) -> list[_Entry]:
         with_its_id = self._entries.get(self._masked(run.run_id), ())

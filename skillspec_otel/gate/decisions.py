@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from skillspec_otel.model.records import Fields
+from skillspec_otel.runs.spec import SkillSpec
 
 Parts = dict[str, list[str]]
 """By the name of each part. One that is not known is left out, which is not the same as an empty one."""
 
 RULES = "rules"
 NO_ROUTE = "none"
+_TERMS = "the route's terms"
+_NOT_BINDING = ("id", "description", "reason")
 # For each part: its member in the evaluator's answer and in an event's data, and the event that records it.
 _LISTED = {
     "forbids": ("forbid", "forbid_added"),
@@ -22,15 +25,32 @@ _LISTED = {
 }
 
 
-def parts_of_answer(decision: Fields) -> Parts:
-    """Of what `skillspec decide` printed."""
+def parts_of_answer(decision: Fields, spec: SkillSpec) -> Parts:
+    """Of what `skillspec decide` printed, and of what the spec lays down for that route."""
     phases = (decision.get("execution_plan") or {}).get("phases", ())
+    route = next((route for route in spec.routes if route.get("id") == decision.get("route")), {})
+    terms = {name: route.get(name) for name in ("checks", "handoff", "tool_boundary")}
+    terms["entry"] = {name: (spec.entry or {}).get(name) for name in ("forbid_before_decision", "tool_boundary")}
+    terms |= {f"phase {phase['id']}": phase for phase in phases}
     return {
         "route": [decision.get("route") or NO_ROUTE],
         **{part: sorted(_names(decision.get(member))) for part, (member, _) in _LISTED.items()},
-        "phases": [f"{phase['id']} ({', '.join(phase.get('requires') or ())})".removesuffix(" ()") for phase in phases],
+        "phases": [phase["id"] for phase in phases],
+        _TERMS: sorted(_flattened(terms)),
         RULES: [rule["id"] for rule in decision["matched_rules"]],
     }
+
+
+def _flattened(value: Any, path: str = "") -> Iterator[str]:
+    """Each value after the names that lead to it, such as `phase ship forbid force_push`."""
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from () if name in _NOT_BINDING else _flattened(each, f"{path}{name} ")
+    elif isinstance(value, list):
+        for each in value:
+            yield from _flattened(each, path)
+    elif value is not None:
+        yield f"{path}{value}"
 
 
 def parts_of_events(events: Iterable[Fields], recorded_kinds: tuple[str, ...]) -> Parts:
@@ -55,11 +75,13 @@ def parts_of_events(events: Iterable[Fields], recorded_kinds: tuple[str, ...]) -
 
 
 def differences(before: Parts, after: Parts) -> list[tuple[str, str]]:
-    """Each part that differs, with the words for it. Other rules are told of only if nothing else differs."""
+    """Each part that differs, with the words for it. What only follows from another difference is left out."""
     changed = [part for part in after if part in before and before[part] != after[part]]
-    return [
-        (part, _in_words(part, before[part], after[part])) for part in changed if part != RULES or len(changed) == 1
-    ]
+    if "route" in changed:
+        changed = [part for part in changed if part not in ("phases", _TERMS)]
+    if changed != [RULES]:
+        changed = [part for part in changed if part != RULES]
+    return [(part, _in_words(part, before[part], after[part])) for part in changed]
 
 
 def _in_words(part: str, before: list[str], after: list[str]) -> str:

@@ -23,6 +23,12 @@ class GateRules(Struct, frozen=True, kw_only=True):
     baseline: Baseline | None = None
     update_baseline: bool = False
 
+    def may_forgive_reason_of(self, run: Judgement) -> bool:
+        if not run.reason:
+            return False
+        is_in_baseline = self.baseline is not None and (self.update_baseline or self.baseline.accepts(run, run.reason))
+        return run.reason in self.allow or is_in_baseline
+
 
 def allowed_reasons(given: str | Iterable[str]) -> frozenset[str]:
     lists = [given] if isinstance(given, str) else given
@@ -43,8 +49,10 @@ def fail_rate_limit(given: str | float) -> float:
 
 def apply_rules(gate: Gate, rules: GateRules) -> None:
     """Sort each run's troubles into those that block the gate and those that are forgiven."""
-    troubles = [(run, _troubles_of(run, rules)) for run in gate.judgements]
-    if rules.baseline and rules.update_baseline and troubles:
+    troubles = [(run, _troubles_of(run, rules)) for run in gate.runs]
+    if rules.update_baseline and gate.errors:
+        gate.notes.append("The baseline was not updated, since there are errors.")
+    elif rules.baseline and rules.update_baseline:
         rules.baseline.update([(run, [name for name in own if name not in rules.allow]) for run, own in troubles])
     for run, own in troubles:
         for trouble in own:
@@ -55,8 +63,8 @@ def apply_rules(gate: Gate, rules: GateRules) -> None:
             else:
                 run.blocking.append(trouble)
     if rules.max_fail_rate is not None:
-        gate.fail_rate = _fail_rate(gate.judgements, rules.max_fail_rate)
-        for run in gate.judgements if gate.fail_rate.is_within_limit else ():
+        gate.fail_rate = _fail_rate(gate.runs, rules.max_fail_rate)
+        for run in gate.runs if gate.fail_rate.is_within_limit else ():
             run.forgiven += [Forgiven(trouble, "--max-fail-rate") for trouble in run.blocking_failures]
             run.blocking = [trouble for trouble in run.blocking if trouble not in run.failures]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skillspec_otel.model.errors import file_errors
+from skillspec_otel.runs.overwriting import SPEC_SUFFIXES
 from skillspec_otel.runs.spec import read_skill_spec
 from skillspec_otel.system.names import is_file_name
 from skillspec_otel.system.processes import run_program
@@ -27,8 +28,9 @@ class Repository:
         self._root = root
 
     @classmethod
-    def around(cls, file: str) -> Repository | None:
-        top = _git(os.path.dirname(file), "rev-parse", "--show-toplevel")
+    def around(cls, path: str) -> Repository | None:
+        folder = path if os.path.isdir(path) else os.path.dirname(os.path.abspath(path))
+        top = _git(folder, "rev-parse", "--show-toplevel")
         return None if top is None else cls(os.fsdecode(top.rstrip(b"\n")))
 
     @property
@@ -45,6 +47,11 @@ class Repository:
     def is_on_main_branch(self, commit: str) -> bool:
         main = next(filter(self.commit, _MAIN_BRANCHES), None)
         return main is not None and _git(self._root, "merge-base", "--is-ancestor", commit, main) is not None
+
+    def specs_in(self, commit: str, path: str) -> list[str]:
+        """The names of those that the commit has at or under a path."""
+        listing = _git(self._root, "ls-tree", "-r", "-z", "--name-only", commit, "--", self.name_of(path))
+        return [name for name in os.fsdecode(listing or b"").split("\0") if name.endswith(SPEC_SUFFIXES)]
 
     def versions_of(self, spec: str) -> list[tuple[str, str]]:
         """Each commit that changed the spec or a file that it needs, with the spec's name in that commit."""

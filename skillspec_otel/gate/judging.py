@@ -165,5 +165,6 @@ def _judged(judgement: Judgement, alignment: Alignment, spec: SpecFile, run: Rec
         spec=spec.name,
         verdict=report["status"],
         findings=findings,
+        requirements_without_rows=aligner_report.requirements_without_rows(report),
         missing_proof=missing_proof(report, alignment.files[names.PROOF_DIGEST]) if is_unproven else [],
     )

@@ -45,10 +45,13 @@ class Change(Struct):
 
 class SkillReplay(Struct, kw_only=True):
     skill_id: str
-    spec: str
+    spec: str | None
+    """None if the edit removes the skill."""
     compared_with: str | None
     """A version of the spec. None if it is the recorded decisions."""
     replayed: int = 0
+    masked: int = 0
+    """Of those, the runs whose task had some of its text masked."""
     changed: int = 0
     changes: list[Change] = []
     already_in_use: list[Change] = []
@@ -106,17 +109,22 @@ def replay(
     by_skill: dict[str, list[_Recorded]] = {}
     with Scratch() as scratch:
         specs = Specs(spec_paths, scratch)
+        at_base = {} if base is None else specs.at_revision(base)
         for run in (run for run in loader if DECISION in run.records or LEDGER in run.records or run.problems):
             on_loaded(run)
-            if obstacle := _obstacle(run, specs):
+            skill_id = str(run.first_event().get("skill_id"))
+            if obstacle := _obstacle_in(run) or _lack_of_spec(skill_id, specs, at_base):
                 result.not_replayed.setdefault(obstacle, []).append(run.run_id)
             else:
-                skill_id = str(run.first_event()["skill_id"])
-                by_skill.setdefault(skill_id, []).append(_recorded(run, specs.current(skill_id)[0]))
+                spec = next(iter(specs.current(skill_id)), None) or at_base[skill_id]
+                by_skill.setdefault(skill_id, []).append(_recorded(run, spec))
         for skill_id, runs in sorted(by_skill.items()):
             workers.progress(f"Replaying {counted(len(runs), 'run')} of {skill_id}")
+            if not specs.current(skill_id):
+                result.skills.append(_removed(skill_id, runs, at_base[skill_id]))
+                continue
             (today,) = specs.current(skill_id)
-            before = specs.at_revision(today, base) if base is not None else _version_in_use(specs, skill_id, runs)
+            before = _version_in_use(specs, skill_id, runs) if base is None else at_base.get(skill_id)
             skill, left_out = _replay_skill(skill_id, runs, before, today, workers.processes)
             result.skills.append(skill)
             for reason, run_id in left_out:
@@ -131,7 +139,7 @@ def replay(
     return result
 
 
-def _obstacle(run: RecordedRun, specs: Specs) -> NotReplayed | None:
+def _obstacle_in(run: RecordedRun) -> NotReplayed | None:
     """Only the decision matters here, so a ledger that is still growing, or was masked, is none."""
     if trust.status_of(run) in ("incomplete", "changed"):
         return "incomplete"
@@ -141,16 +149,26 @@ def _obstacle(run: RecordedRun, specs: Specs) -> NotReplayed | None:
         return "masked"
     if not tasks_in(run.records.get(DECISION, [])):
         return "no_task"
-    if "route" not in parts_of_events(run.fields(DECISION), ()):
-        return "incomplete"
-    skill_id = str(run.first_event().get("skill_id"))
-    if len(today := specs.current(skill_id)) == 1:
-        return None
-    return "invalid_spec" if specs.files_of(skill_id) and not today else "unknown_spec"
+    return None if "route" in parts_of_events(run.fields(DECISION), ()) else "incomplete"
 
 
-def _recorded(run: RecordedRun, today: SpecFile) -> _Recorded:
-    first, settings = run.first_event(), read_skill_spec(today.path).trace
+def _lack_of_spec(skill_id: str, specs: Specs, at_base: dict[str, SpecFile]) -> NotReplayed | None:
+    """A spec that the edit removes is no lack, but a change."""
+    if today := specs.current(skill_id):
+        return "unknown_spec" if len(today) > 1 else None
+    if specs.files_of(skill_id) or (skill_id in at_base and specs.has_unreadable_files):
+        return "invalid_spec"
+    return None if skill_id in at_base else "unknown_spec"
+
+
+def _removed(skill_id: str, runs: list[_Recorded], before: SpecFile) -> SkillReplay:
+    skill = SkillReplay(skill_id=skill_id, spec=None, compared_with=before.name, replayed=len(runs), changed=len(runs))
+    skill.changes = _grouped([(run, "skill", "no spec has this skill id any more") for run in runs])
+    return skill
+
+
+def _recorded(run: RecordedRun, spec: SpecFile) -> _Recorded:
+    first, settings = run.first_event(), read_skill_spec(spec.path).trace
     return _Recorded(
         run.run_id,
         time_of(first) or 0,
@@ -189,6 +207,7 @@ def _replay_skill(
         else:
             own = [(run, *each) for each in differences(was, now)]
             skill.replayed, skill.changed = skill.replayed + 1, skill.changed + bool(own)
+            skill.masked += run.is_masked
             changes += own
             in_use += [(run, *each) for each in differences(run.parts, was)]
             if run.fingerprint != today.fingerprint:
@@ -200,7 +219,7 @@ def _replay_skill(
 def _answers(spec: SpecFile, runs: list[_Recorded], processes: int) -> _Answers:
     def answer(task: str) -> Parts | None:
         try:
-            return parts_of_answer(decision_of(spec.path, task))
+            return parts_of_answer(decision_of(spec.path, task), read_skill_spec(spec.path))
         except TimedOutError:
             raise
         except InputError:

@@ -40,7 +40,8 @@ class Specs:
         self._files: dict[str, list[str]] = {}
         self._current: dict[str, list[SpecFile]] = {}
         self._histories: dict[str, tuple[list[SpecFile], Iterator[SpecFile]]] = {}
-        for path in paths:
+        self._paths = list(paths)
+        for path in self._paths:
             self._add_files_at(path)
 
     @property
@@ -61,6 +62,11 @@ class Specs:
             first_problem = next(iter(invalid.values()))
             notes.append(f"Passed over {versions}: {first_few(list(invalid))}. The first: {first_problem}.")
         return list(dict.fromkeys(notes))
+
+    @property
+    def has_unreadable_files(self) -> bool:
+        """Any skill that seems to have no spec may have one of those."""
+        return bool(self._unreadable or self._errors)
 
     def files_of(self, skill_id: str) -> list[str]:
         """Valid or not."""
@@ -88,14 +94,20 @@ class Specs:
             if old.fingerprint == fingerprint:
                 yield old
 
-    def at_revision(self, spec: SpecFile, revision: str) -> SpecFile | None:
-        """None if it was not there then, or would not load. Raises InputError if there is no such revision."""
-        repository = Repository.around(spec.path)
-        if not repository or not (commit := repository.commit(revision)):
-            problem = f"git knows no {revision!r} around {spec.name}"
-            raise InputError("--base", problem, "Check it, and fetch the whole history (fetch-depth: 0)")
-        names = dict.fromkeys([repository.name_of(spec.path), *(name for _, name in repository.versions_of(spec.path))])
-        return next(filter(None, (self._version(spec.name, repository, commit.id, name) for name in names)), None)
+    def at_revision(self, revision: str) -> dict[str, SpecFile]:
+        """By skill id, those that then loaded. Raises InputError if there is no such revision."""
+        found: dict[str, SpecFile] = {}
+        for path in self._paths:
+            repository = Repository.around(path)
+            if not repository or not (commit := repository.commit(revision)):
+                problem = f"git knows no {revision!r} around {path}"
+                raise InputError("--base", problem, "Check it, and fetch the whole history (fetch-depth: 0)")
+            # A spec may have been moved there since.
+            earlier_names = (name for file in spec_files_at(path) for _, name in repository.versions_of(file))
+            for name in dict.fromkeys([*repository.specs_in(commit.id, path), *earlier_names]):
+                if old := self._version(name, repository, commit.id, name):
+                    found.setdefault(read_skill_spec(old.path).id, old)
+        return found
 
     def _add_files_at(self, path: str) -> None:
         if not os.path.exists(path) or not (files := spec_files_at(path)):
@@ -120,8 +132,8 @@ class Specs:
                 self._errors.append(error)
 
     def _history(self, file: str) -> Iterator[SpecFile]:
-        if not find_program("git") or not (repository := Repository.around(os.path.abspath(file))):
-            self._notes.append(f"{file} is not in a git repository, so it has no history to search.")
+        if not find_program("git") or not (repository := Repository.around(file)):
+            self._notes.append("A spec that is not in a git repository has no history to search.")
             return
         if repository.is_shallow:
             self._notes.append("The clone is shallow, so older specs are missing. Fetch it whole (fetch-depth: 0).")

@@ -131,7 +131,8 @@ def _rules_that_never_fired(fired: list[Group], runs: list[Judgement], specs: Sp
 
 
 def _name_by_commit(group: Group, specs: Specs) -> None:
-    old = next(specs.committed(group.skill_id or "", group.name), None)
+    """By the first that has it, since a revert brings a version back."""
+    old = next(reversed(list(specs.committed(group.skill_id or "", group.name))), None)
     if old and old.repository and old.commit and (commit := old.repository.commit(old.commit)):
         group.name, group.description = commit.id[:12], f"{commit.day} {commit.subject}"
     elif group.name != UNKNOWN:

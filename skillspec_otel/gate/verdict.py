@@ -90,6 +90,8 @@ class Judgement(Struct, kw_only=True):
     how_to_mend: list[str] = []
     findings: list[Finding] = []
     missing_proof: list[MissingProof] = []
+    requirements_without_rows: list[str] = []
+    """Of phases. The aligner lists these, and they do not enter its verdict."""
     key: str = ""
     skill_id: str | None = None
     route: str | None = None
@@ -166,7 +168,7 @@ class FailRate(Struct):
 
 
 class Gate(Struct, kw_only=True):
-    judgements: list[Judgement] = []
+    runs: list[Judgement] = []
     errors: list[SkillSpecOtelError] = []
     notes: list[str] = []
     fail_rate: FailRate | None = None
@@ -176,9 +178,9 @@ class Gate(Struct, kw_only=True):
 
     @property
     def exit_code(self) -> Exit:
-        if any(run.blocking and run.blocking_failures for run in self.judgements):
+        if any(run.blocking and run.blocking_failures for run in self.runs):
             return Exit.FAILED
-        is_proven = bool(self.judgements) and not any(run.blocking for run in self.judgements)
+        is_proven = bool(self.runs) and not any(run.blocking for run in self.runs)
         return gravest([*(error.exit_code for error in self.errors), Exit.OK if is_proven else Exit.UNPROVEN])
 
     @property

@@ -101,6 +101,8 @@ class FaultFinder:
         event = str(row.get("event"))
         if event in CONFESSIONS:
             return _text(row, "id", "obligation_id", "forbid")
+        if event in PROOFS and has_failed(row) and (name := _text(row, "id", "obligation_id")) in self._forbids:
+            return name
         is_direct = row.get("through_rote") is False or row.get("executor") in _DIRECT_EXECUTORS
         is_process = event in ("process_started", "background_process_started")
         forbids = FORBIDS_OF_DIRECT_SHELL if is_process and is_direct else FORBIDS_BY_EVENT.get(event, ())

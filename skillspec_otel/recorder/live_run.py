@@ -231,7 +231,7 @@ class LiveRun:
     def close(self, error_type: str | None = None) -> None:
         """Records that still come after this each get a further closed seal."""
         with self._lock:
-            rows = self._encode_rows(has_ended=True)
+            rows = self._encode_rows(is_last=True)
         self._emit(rows, self.root)
         if failures := self.encoder.failures_not_shown:
             self.tracing.describe(self.root, {keys.FAULT: failures[0].kind})
@@ -283,9 +283,9 @@ class LiveRun:
                 writer.abandon()
                 self._on_failure(error)
 
-    def _encode_rows(self, *, has_ended: bool = False) -> list[Span]:
+    def _encode_rows(self, *, is_last: bool = False) -> list[Span]:
         rows, self._rows = self._rows, []
-        return self.encoder.encode({LEDGER: rows}, has_ended=has_ended) if rows and not self._is_out_of_step else []
+        return self.encoder.encode({LEDGER: rows}, is_last=is_last) if rows and not self._is_out_of_step else []
 
     def _encoded_afresh(self) -> list[Span]:
         """All that its files hold. What was sent before the interruption is the start of that, and so counts once."""

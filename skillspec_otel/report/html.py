@@ -45,8 +45,8 @@ class Page:
         template, style, script = (
             files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
         )
-        sections = {id(run): own for run, own in zip(gate.judgements, self._sections, strict=False)}
-        runs = [self._run(run, sections[id(run)]) for run in summary.worst_first(gate.judgements)]
+        sections = {id(run): own for run, own in zip(gate.runs, self._sections, strict=False)}
+        runs = [self._run(run, sections[id(run)]) for run in summary.worst_first(gate.runs)]
         data = json.dumps({"runs": runs, "shared": list(self._shared.numbers)}, separators=(",", ":"))
         environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         environment.filters |= {"text": printable, "number": "{:,}".format}
@@ -59,9 +59,9 @@ class Page:
             gate=gate,
             summary=summary,
             link=_link,
-            outcomes=summary.outcome_counts(gate.judgements),
-            breakdowns={by: groups_of(gate.judgements, by) for by in ("skill", "route", "day")},
-            proofs=groups_of(gate.judgements, "proof"),
+            outcomes=summary.outcome_counts(gate.runs),
+            breakdowns={by: groups_of(gate.runs, by) for by in ("skill", "route", "day")},
+            proofs=groups_of(gate.runs, "proof"),
         )
 
     def _run(self, run: Judgement, sections: list[int]) -> list[object]:
@@ -74,6 +74,7 @@ class Page:
             "day": (run.day or UNKNOWN,),
             "proof": tuple(proof.id for proof in run.missing_proof),
             "forgiven": tuple(forgiven),
+            "requirements": ("some without a row",) if run.requirements_without_rows else (),
             "blocking": ("yes",) if run.blocking else (),
         }
         own = [self._section(title, lines) for title, lines in _sections_of(run).items() if lines]

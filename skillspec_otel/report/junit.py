@@ -18,7 +18,7 @@ def junit(gate: Gate) -> bytes:
     """A case is named by its task, which comes again from one job to the next, as a run's id does not."""
     suites: dict[str, list[TestCase]] = {}
     uses: Counter[tuple[str, str]] = Counter()
-    for run in gate.judgements:
+    for run in gate.runs:
         skill, name = printable(run.skill_id or "unknown"), printable(shortened(run.task or run.run_id, _LONGEST_NAME))
         uses[skill, name] += 1
         suites.setdefault(skill, []).append(_case(run, f"{name} ({uses[skill, name]})".removesuffix(" (1)"), skill))

@@ -19,10 +19,10 @@ _LONGEST_REASON = 600
 def markdown(gate: Gate) -> str:
     verdict, next_step = summary.conclusion(gate)
     lines = ["## SkillSpec alignment", "", f"**{verdict}** {summary.tally(gate)} {markdown_text(next_step)}", ""]
-    lines += bullets([*gate.errors, *summary.what_was_forgiven(gate), *gate.notes])
-    if gate.judgements:
+    lines += bullets([*gate.errors, *summary.what_was_forgiven(gate), *summary.remark_on_gaps(gate), *gate.notes])
+    if gate.runs:
         header = ["Skill", *(words.capitalize() for words in summary.OUTCOMES.values())]
-        skills = groups_of(gate.judgements, "skill")
+        skills = groups_of(gate.runs, "skill")
         lines += markdown_table(header, [[skill.name, *skill.outcomes.values()] for skill in skills])
     if runs := summary.needing_attention(gate):
         rows = [
@@ -42,7 +42,7 @@ def markdown(gate: Gate) -> str:
         lines += ["### Runs to look at", "", *markdown_table(header, rows)]
         lines += [f"And {counted(len(runs) - len(rows), 'more run')}.", ""] if len(runs) > len(rows) else []
     lines += bullets(summary.how_to_mend(gate))
-    if proofs := groups_of(gate.judgements, "proof")[:_MOST_PROOFS_LISTED]:
+    if proofs := groups_of(gate.runs, "proof")[:_MOST_PROOFS_LISTED]:
         rows = [
             [proof.skill_id, proof.name, summary.runs_lacking(proof), proof.expected_evidence, proof.description]
             for proof in proofs

@@ -12,12 +12,12 @@ from skillspec_otel.report.layout import markdown_table, shortened
 from skillspec_otel.report.markdown import bullets
 
 _WHY_NOT: dict[NotReplayed, str] = {
-    "incomplete": "did not come back whole",
-    "masked": "had its task or its decision masked",
-    "no_task": "recorded no task",
-    "unknown_spec": "has no --spec, or several, with its skill id",
-    "invalid_spec": "has a spec that does not load",
-    "evaluator_error": "has a task that the evaluator would not take",
+    "incomplete": "the run did not come back whole",
+    "masked": "the task or the decision was masked",
+    "no_task": "no task was recorded",
+    "unknown_spec": "no readable --spec has the skill id, or several do",
+    "invalid_spec": "the spec does not load",
+    "evaluator_error": "the evaluator would not take the task",
 }
 _MOST_CHANGES_LISTED = 30
 _LONGEST_TASK = 100
@@ -91,12 +91,17 @@ def _remarks(replay: Replay) -> list[str]:
             f"{skill.skill_id}, {change.description}."
             for change in skill.already_in_use[:_MOST_CHANGES_LISTED]
         ]
-        remarks += [
-            f"Not compared: the {part} in {counted(count, 'run')} of {skill.skill_id}, which did not record that. "
-            "Give --base to compare with a version in git."
-            for part, count in skill.not_compared.items()
-        ]
+        if skill.not_compared:
+            parts = ", ".join(f"{part} ({counted(count, 'run')})" for part, count in skill.not_compared.items())
+            remarks.append(
+                f"Not compared in {skill.skill_id}, since runs do not record that: {parts}. "
+                "That takes an earlier version of the spec in git."
+            )
+    if masked := sum(skill.masked for skill in replay.skills):
+        remarks.append(
+            f"Replayed with some text masked: {counted(masked, 'task')}. No rule can match the words that are gone."
+        )
     return remarks + [
-        f"Not replayed: {counted(len(run_ids), 'run')} ({first_few(run_ids)}). Each {_WHY_NOT[reason]}."
+        f"Not replayed, since {_WHY_NOT[reason]}: {counted(len(run_ids), 'run')} ({first_few(run_ids)})."
         for reason, run_ids in replay.not_replayed.items()
     ]

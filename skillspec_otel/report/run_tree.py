@@ -89,15 +89,15 @@ def _capped(lines: Iterator[Line], most: int) -> list[Line]:
     kept, left_out = list(islice(lines, most)), 0
     for line in lines:
         if line.tone in ("bad", "warning"):
-            kept += [_gap(left_out), line] if left_out else [line]
+            kept += [_gap(left_out, line.depth), line] if left_out else [line]
             left_out = 0
         else:
             left_out += 1
-    return [*kept, _gap(left_out)] if left_out else kept
+    return [*kept, _gap(left_out, 0)] if left_out else kept
 
 
-def _gap(lines: int) -> Line:
-    return Line(0, f"({counted(lines, 'line')} left out, with nothing wrong)", "dim")
+def _gap(lines: int, depth: int) -> Line:
+    return Line(depth, f"({counted(lines, 'line')} left out, with nothing wrong)", "dim")
 
 
 def _losses(run: RecordedRun) -> Iterator[Line]:

@@ -23,16 +23,18 @@ _INDENT = " " * 4
 
 def gate_lines(gate: Gate, *, lists_all: bool) -> Iterator[str]:
     """All but the verdict, which comes last, after any errors."""
-    is_whole_list = lists_all or len(gate.judgements) == 1
-    runs = summary.worst_first(gate.judgements) if is_whole_list else summary.needing_attention(gate)
+    is_whole_list = lists_all or len(gate.runs) == 1
+    runs = summary.worst_first(gate.runs) if is_whole_list else summary.needing_attention(gate)
     listed = runs if is_whole_list else runs[:_MOST_RUNS_LISTED]
     yield from _run_lines(listed)
     if len(runs) > len(listed):
         yield f"and {counted(len(runs) - len(listed), 'more run')} to look at, which --all and --html list"
     yield from [""] if listed else []
-    if any(UNPROVEN in run.blocking for run in gate.judgements) or lists_all:
+    if any(UNPROVEN in run.blocking for run in gate.runs) or lists_all:
         yield from _proof_lines(gate)
-    yield from map(printable, [*summary.how_to_mend(gate), *summary.what_was_forgiven(gate)])
+    yield from map(
+        printable, [*summary.how_to_mend(gate), *summary.remark_on_gaps(gate), *summary.what_was_forgiven(gate)]
+    )
 
 
 def verdict_lines(gate: Gate) -> list[str]:
@@ -56,7 +58,7 @@ def _run_lines(runs: list[Judgement]) -> Iterator[str]:
 
 
 def _proof_lines(gate: Gate) -> Iterator[str]:
-    if not (proofs := groups_of(gate.judgements, "proof")):
+    if not (proofs := groups_of(gate.runs, "proof")):
         return
     yield style("The proof that is most often missing", bold=True)
     for proof in proofs[:_MOST_PROOFS_LISTED]:

@@ -28,6 +28,8 @@ class SkillSpec(msgspec.Struct, frozen=True):
     dependencies: dict[str, dict[str, Any]] = {}
     code: dict[str, dict[str, Any]] = {}
     rules: list[dict[str, Any]] = []
+    routes: list[dict[str, Any]] = []
+    entry: dict[str, Any] | None = None
 
     @property
     def files(self) -> list[str]:

@@ -99,8 +99,8 @@ class Encoder:
         self.extent = Extent(self.extent.records, ends.trailing if ends else 0)
         return sent
 
-    def encode(self, segment: Segment, ends: FileEnds | None = None, *, has_ended: bool = False) -> list[Span]:
-        """A span cannot be taken back. So a failure, which a later row may put right, shows only at the run's end."""
+    def encode(self, segment: Segment, ends: FileEnds | None = None, *, is_last: bool = False) -> list[Span]:
+        """A span cannot be taken back, so a failure that a later row may put right waits for the last segment."""
         spans = []
         for stream, records in self.admit(segment, ends).items():
             first_seq = self.count(stream) - len(records) + 1
@@ -113,7 +113,7 @@ class Encoder:
                     for span in self.record_spans(stream, seq, record)
                 ]
             if stream == LEDGER:
-                failures = [each for each in self.failures_not_shown if each.position >= first_seq] if has_ended else []
+                failures = [each for each in self.failures_not_shown if each.position >= first_seq] if is_last else []
                 self._failures_shown.update(failure.position for failure in failures)
                 if faults := self._new_violations + failures:
                     labels.mark_faults(own, faults)

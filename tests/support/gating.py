@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import subprocess
 import time
+from pathlib import Path
 
 from tests.support.command import cli
-from tests.support.peers import ROOT
+from tests.support.peers import ROOT, peer
 from tests.support.runs import append_rows, decide
 from tests.support.spans import attributes
 
@@ -19,8 +21,8 @@ class Project:
         self.folder, self.runs = folder, folder / "runs"
         self.spec = shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", folder)
 
-    def run(self, *rows):
-        run = decide(self.spec, "review this", self.runs)
+    def run(self, *rows, task="review this"):
+        run = decide(self.spec, task, self.runs)
         append_rows(run, *rows)
         return run
 
@@ -41,3 +43,23 @@ def written(run, seconds_ago):
 
 def without_runs(spans, *run_ids):
     return [span for span in spans if attributes(span)["skillspec.run.id"] not in run_ids]
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "init.defaultBranch=main"]
+    command = [peer("git"), "-C", folder, *identity, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit(folder, message="edit"):
+    """Of every file but the runs. Returns its id."""
+    git(folder, "init")
+    git(folder, "add", "--all", "--", ".", ":!runs")
+    git(folder, "commit", "--message", message)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def edit(spec, old, new):
+    text = Path(spec).read_text()
+    assert old in text
+    Path(spec).write_text(text.replace(old, new, 1))
