@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import lzma
 import re
 from io import BytesIO
 
@@ -20,7 +21,7 @@ from skillspec_otel.formats.reading import read_chunk
 from skillspec_otel.wire.fields import TABLES
 from tests.support.command import cli
 from tests.support.dialects import DIALECTS, every_dialect
-from tests.support.peers import shared
+from tests.support.peers import ROOT, shared
 from tests.support.runs import contents, corpus_runs, make_run
 from tests.support.servers import Collector
 from tests.support.spans import attributes, exported, imported, read_spans
@@ -105,6 +106,10 @@ def behind(prefix, suffix=b""):
     return lambda lines: b"".join(prefix + line + suffix + b"\n" for line in [b"starting {up}", *lines.splitlines()])
 
 
+def as_records(lines, member="message", end=""):
+    return "\n".join(json.dumps({member: line + end, "level": "INFO"}) for line in lines.decode().splitlines()).encode()
+
+
 def in_pieces(lines):
     """As container runtimes cut long lines: each piece, and whether it is the last."""
     texts = lines.decode().splitlines()
@@ -130,9 +135,9 @@ FORMS = {
     "docker compose logs": behind(b"\x1b[36mcollector-1  |\x1b[0m "),
     "kubectl --timestamps": behind(b"2027-01-02T11:09:37.256767123Z "),
     "a logger's text on both sides": behind(b"[otel.javaagent 2027-01-02] [main] INFO {app=a} - ", b" [trace=]\r"),
-    "a log of JSON records": lambda lines: "\n".join(
-        json.dumps({"level": "INFO", "message": line}) for line in lines.decode().splitlines()
-    ).encode(),
+    "a log of JSON records": as_records,
+    "JSON records behind a prefix": lambda lines: behind(b"app-1  | ")(as_records(lines)),
+    "JSON records in Docker's log": lambda lines: as_records(as_records(lines), "log", "\n"),
     "Docker's own log": lambda lines: "\n".join(
         json.dumps({"log": piece + "\n" * is_last, "stream": "stdout"}) for piece, is_last in in_pieces(lines)
     ).encode(),
@@ -186,6 +191,41 @@ def test_every_dialect(tmp_path, sample, dialects, dialect):
     (tmp_path / "spans").write_bytes(dialects[dialect])
     assert import_runs(tmp_path / "spans", out=tmp_path / "out").ok
     sample.assert_is_in(tmp_path / "out")
+
+
+def test_a_span_whose_only_sign_of_a_run_is_in_elasticsearchs_fields(tmp_path):
+    export_runs(ROOT / "examples/conformance/mixed-scope.jsonl", to=tmp_path / "spans")
+    documents = (hit["_source"] for hit in as_hits(tmp_path / "spans"))
+    (tmp_path / "spans").write_text("\n".join(json.dumps(each | {"operationName": "x"}) for each in documents))
+    assert import_runs(tmp_path / "spans", out=tmp_path / "out").ok
+
+
+def as_hits(path):
+    return json.loads(dict(every_dialect(path))["Jaeger's Elasticsearch"])["hits"]["hits"]
+
+
+def test_saved_pages_that_say_there_was_more(tmp_path):
+    export_runs(make_run(tmp_path), to=tmp_path / "spans")
+    hits = as_hits(tmp_path / "spans")
+    first, last = (tmp_path / name for name in ("first", "last"))
+    for pages in (
+        [{"data": read_spans(tmp_path / "spans"), "next_cursor": "more"}, {"data": [], "next_cursor": None}],
+        [{"hits": {"total": {"value": len(hits) + 1}, "hits": some}} for some in (hits, hits[:1])],
+    ):
+        first.write_text(json.dumps(pages[0]))
+        last.write_text(json.dumps(pages[1]))
+        assert "runs may be missing" in cli("import", first, "--out", tmp_path / "out", code=3).stderr
+        cli("import", first, last, "--out", tmp_path / "out")
+
+
+def test_runs_in_a_text_that_is_no_format_and_in_archives(tmp_path):
+    export_runs(make_run(tmp_path), to=(folder := tmp_path / "folder") / "spans")
+    arguments = ["import", folder, "--out", tmp_path / "out"]
+    (folder / "other").write_bytes(lzma.compress((folder / "spans").read_bytes()))
+    assert "1 archive without looking inside" in cli(*arguments).stderr
+    assert "Unpack it" in cli(*arguments, folder / "other", code=2).stderr
+    (folder / "other").write_text(str(attributes(read_spans(folder / "spans")[0])))
+    assert "any format that this tool knows" in cli(*arguments, code=2).stderr
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -363,6 +403,12 @@ def test_an_unknown_format_is_called_that_and_never_damaged_or_empty(tmp_path, n
 def test_a_span_with_no_ids_among_good_ones_is_damage(tmp_path):
     (tmp_path / "spans").write_text(json.dumps([{"traceId": "a" * 32, "id": "b" * 16}, {"name": "no ids"}]))
     assert "lacks members" in cli("import", tmp_path, "--out", tmp_path / "out", code=2).stderr
+
+
+def test_a_log_that_ends_within_the_first_word_of_a_request(tmp_path):
+    export_runs(make_run(tmp_path), to=tmp_path / "spans")
+    (tmp_path / "log").write_bytes(behind(b"app | ")((tmp_path / "spans").read_bytes() + b'{"resourceSp'))
+    assert "log, line 3" in cli("import", tmp_path / "log", "--out", tmp_path / "out", code=2).stderr
 
 
 def test_a_log_line_that_was_cut_is_named_and_other_lines_are_counted(tmp_path):

@@ -41,5 +41,6 @@ def _detected(settings: QuerySettings, scratch: Scratch) -> Backend:
     raise refusal or BackendError(
         settings.target.shown,
         "it does not answer as Jaeger, Tempo, Zipkin, Phoenix or MLflow does",
-        f"Give its query address, with any path prefix, or name it with --backend. The usual ports: {_USUAL_PORTS}",
+        "Give the address of its query API, with no path but a gateway's prefix, or name it with --backend. "
+        f"The usual ports: {_USUAL_PORTS}",
     )

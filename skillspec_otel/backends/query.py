@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlencode
@@ -108,12 +109,12 @@ class Backend(ABC):
         """Given the name of each project by its id, the ids of those that the user asked for."""
         if self._named_projects is None:
             return list(projects)
-        ids = {id_: id_ for id_ in projects} | {name: id_ for id_, name in projects.items()}
-        for name in set(self._named_projects) - ids.keys():
+        for name in set(self._named_projects) - projects.keys() - set(projects.values()):
             problem = f"{self.name} has no {self.word_for_project} {name!r}"
-            advice = f"It has {first_few(sorted(projects.values())) or 'none that you may see'}"
+            nearest_first = get_close_matches(name, projects.values(), len(projects) or 1, cutoff=0)
+            advice = f"It has {first_few(nearest_first) or 'none that you may see'}"
             self._errors[name] = NotFoundError(self.connection.target.shown, problem, advice)
-        return sorted({ids[name] for name in self._named_projects if name in ids})
+        return sorted(id_ for id_, name in projects.items() if not {id_, name}.isdisjoint(self._named_projects))
 
     def ask(self, path: str, parameters: Parameters | None = None) -> Any:
         """A small JSON answer, or None if the server has no such API."""
@@ -196,7 +197,8 @@ class Backend(ABC):
             reply, overlap = Reply(file.name), b""
             for block in response.stream(_BLOCK_BYTES):
                 if not file.tell() and not block.lstrip().startswith((b"{", b"[")):
-                    raise BackendError(shown, "it answered with something other than JSON", "Check the credentials")
+                    advice = f"Check that this is {self.name}'s address, and the credentials"
+                    raise BackendError(shown, "it answered with something other than JSON", advice)
                 file.write(block)
                 if file.tell() > _MAX_REPLY_BYTES:
                     raise BackendError(shown, "one answer is larger than 8 GiB", "Ask for a shorter time")

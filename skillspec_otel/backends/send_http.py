@@ -57,8 +57,13 @@ class HttpSender(Sender):
         refusal = self._connection.refusal(response, advice, RejectedError if status == 400 else BackendError)
         if status == 413 or (status == 400 and "too large" in refusal.problem):  # the second is the Collector's
             return TooLargeError(refusal.problem)
-        if _MLFLOW_HEADER in refusal.problem.lower():
-            advice = f"MLflow needs an experiment's id: add --header {_MLFLOW_HEADER}=0 for the default one"
+        said = refusal.problem.lower()
+        if "already exists in another experiment" in said:
+            advice = (
+                "MLflow keeps a run in one experiment. Send these runs to the one that has them, or only newer runs"
+            )
+        elif "experiment" in said:
+            advice = f"MLflow needs an experiment's numeric id: add --header {_MLFLOW_HEADER}=0 for the default one"
         elif status in (401, 403):
             advice = f"Check the credentials and the tenant, and {_GIVE_HEADERS}"
         else:

@@ -29,6 +29,8 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 _GRPC_BY_DNS = re.compile(r"dns:(?:///)?([^/]*[^/\d][^/]*)")
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-.*)?")
 
+_HEADERS_OF_PLACES = ("x-mlflow-experiment-id", "x-project-name")
+
 
 class Target(Struct, frozen=True, kw_only=True):
     """A server, and what it takes to talk to it. Only `shown` may be printed."""
@@ -58,7 +60,10 @@ class Target(Struct, frozen=True, kw_only=True):
         return min(left_s, self.timeout_s)
 
     def has_origin_of(self, other: Target) -> bool:
-        return urlsplit(self.url.lower())[:2] == urlsplit(other.url.lower())[:2]
+        ours, theirs = (
+            urlsplit(url.lower().replace("//127.0.0.1:", "//localhost:", 1)) for url in (self.url, other.url)
+        )
+        return ours[:2] == theirs[:2]
 
     def __repr__(self) -> str:
         return f"Target({self.shown})"
@@ -66,7 +71,8 @@ class Target(Struct, frozen=True, kw_only=True):
     def redact(self, text: str) -> str:
         """A server's words, without any credential of ours that it echoes."""
         query = urlsplit(self.url).query
-        secrets = [word for _, value in self.headers for word in value.split()] + re.findall("=([^&]+)", query)
+        secrets = [word for name, value in self.headers if name not in _HEADERS_OF_PLACES for word in value.split()]
+        secrets += re.findall("=([^&]+)", query)
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "[MASKED]") if len(secret) > 3 else text
         return first_words(text, 300)

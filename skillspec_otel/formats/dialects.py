@@ -31,7 +31,7 @@ _DIALECTS: list[tuple[Callable[[Members], bool], Reader]] = [
     (otlp_json.is_resource_group, otlp_json.read_resource_group),
     (otlp_json.is_span, reader_of_one_span(otlp_json.read_span)),
     (jaeger.is_trace, jaeger.read_trace),
-    (jaeger.is_span, reader_of_one_span(jaeger.read_span, is_backends_reply=True)),
+    (jaeger.is_span, jaeger.read_document),
     (zipkin.is_span, reader_of_one_span(zipkin.read_span, is_backends_reply=True)),
     (clickhouse.is_span, reader_of_one_span(clickhouse.read_span, is_backends_reply=True)),
     (mlflow.is_trace, mlflow.read_trace),

@@ -72,8 +72,10 @@ def read_trace(text: bytes, wanted: SpanFilter) -> Batch:
     return Batch(spans, seen=len(trace.spans or ()), is_backends_reply=True)
 
 
-def read_span(text: bytes) -> Span:
-    return _span(_decode_span(text), {})
+def read_document(text: bytes, wanted: SpanFilter) -> Batch:
+    """One span, as Elasticsearch holds it. Where its tags are fields, their names have @ for each dot."""
+    spans = [_span(_decode_span(text), {})] if wanted(text.replace(b"@", b".")) else []
+    return Batch(spans, seen=1, is_backends_reply=True)
 
 
 def _attributes(tags: list[_Tag] | None, as_fields: Attributes | None = None) -> Attributes:

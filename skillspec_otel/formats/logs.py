@@ -14,7 +14,9 @@ from skillspec_otel.system.files import read_start
 from skillspec_otel.system.scratch import Scratch
 
 # A request, or one resource's part of it, which Java's exporter logs. In a log of JSON records, its quotes are escaped.
-_OTLP_START = re.compile(rb'\{ ?(\\?)"resource(?:_?(?:[Ss]pans|[Ll]ogs|[Mm]etrics)\1" ?:|\1" ?: ?\{ ?\1"attributes)')
+_OTLP_START = re.compile(
+    rb'\{ ?(\\{0,3})"resource(?:_?(?:[Ss]pans|[Ll]ogs|[Mm]etrics)\1" ?:|\1" ?: ?\{ ?\1"attributes)'
+)
 _TEXT_AND_NOT_JSON = re.compile(rb"\s*(?:\[\s*[^\s{\[]|[^\s\0{}\[\]\",])")
 _LONGEST_SUFFIX = 256
 # Container runtimes cut a long line into several records. Kubernetes marks all but the last with P.
@@ -32,7 +34,7 @@ def without_log_text(path: str, scratch: Scratch) -> tuple[str, int]:
     left_out = 0
     with open(path, "rb") as log, scratch.new_file() as copy:
         for message in _messages(iter(partial(log.readline, MAX_VALUE_BYTES), b"")):
-            otlp = _otlp_in(message)
+            otlp = _otlp_in(_message_in(message))  # a container's record can hold a logger's own
             left_out += bool(message.strip() and not otlp)
             copy.write(otlp + b"\n")
         return copy.name, left_out
@@ -68,9 +70,11 @@ def _messages(lines: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _message_in(line: bytes) -> bytes:
-    """The message of a log record in JSON, or else the line itself."""
+    """The message of a log record in JSON, which may stand behind a prefix; or else the line itself."""
+    start = line.find(b"{")
+    is_request = line.startswith(USUAL_START, start)
     try:
-        record = json.loads(line) if line.startswith(b"{") else {}
+        record = json.loads(line[start:]) if start >= 0 and not is_request else {}
     except (ValueError, RecursionError):
         return line
     message = next((record[name] for name in _MESSAGE_MEMBERS if isinstance(record.get(name), str)), None)
@@ -83,7 +87,8 @@ def _otlp_in(message: bytes) -> bytes:
     if b"\0" in before or (b'":' in before and mentions_runs(before)):  # damaged spans, which must be reported
         return message.strip()
     if not found:
-        return b""
+        end = message[message.rfind(b"{") :].rstrip()
+        return end if len(end) > 1 and USUAL_START.startswith(end) else b""  # a request that is cut short
     otlp, brace, suffix = message[found.start() :].rstrip().rpartition(b"}")
     is_loggers = bool(brace) and len(suffix) <= _LONGEST_SUFFIX and b'"' not in suffix
     return otlp + brace + (b"" if is_loggers else suffix)

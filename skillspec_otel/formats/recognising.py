@@ -16,6 +16,9 @@ _KEY_OF_SPANS = re.compile(
     rb'|start_time_unix_nano|skillspec\.run\.key)"\s*:|"context"\s*:\s*\{\s*"(?:trace|span)_id"'
 )
 _USUAL_STARTS = (USUAL_START, GZIP_MAGIC, ZSTD_MAGIC)
+_RUN_KEY = re.compile(rb"\b[0-9a-f]{32}\b")
+# zip, xz, bzip2, 7-Zip, gzip and tar. One layer of gzip has been taken off by then.
+_ARCHIVE = re.compile(rb"PK\x03\x04|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf|\x1f\x8b|.{257}ustar", re.DOTALL)
 _ONLY_A_LENGTH = re.compile(rb"\0.{0,6}|\n[\x80-\xff].{0,28}", re.DOTALL)  # of a frame, or of a protobuf field
 
 
@@ -37,6 +40,16 @@ def mentions_runs(text: bytes) -> bool:
 def may_hold_spans(path: str) -> bool:
     starts = (read_start(path, size) for size in LOOKS_FOR_A_SIGN_BYTES)
     return framing_of(path) != "json" or any(map(has_sign_of_spans, starts))
+
+
+def plainly_holds_runs(path: str) -> bool:
+    """In whatever format. A page that only explains our attributes has no value for a key."""
+    text = read_start(path, LOOKS_FOR_A_SIGN_BYTES[-1])
+    return b"skillspec.run.key" in text and b"skillspec.checksum" in text and _RUN_KEY.search(text) is not None
+
+
+def is_archive(path: str) -> bool:
+    return _ARCHIVE.match(read_start(path, 262)) is not None
 
 
 def is_only_remains(path: str) -> bool:

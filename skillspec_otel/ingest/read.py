@@ -13,8 +13,15 @@ from skillspec_otel.backends.settings import QuerySettings
 from skillspec_otel.formats.chunks import Chunk, cut
 from skillspec_otel.formats.logs import without_log_text
 from skillspec_otel.formats.packing import as_utf8, unpacked
+from skillspec_otel.formats.paging import SavedPages
 from skillspec_otel.formats.reading import cut_short, read_chunk, unknown_format
-from skillspec_otel.formats.recognising import is_only_remains, may_hold_spans, mentions_runs
+from skillspec_otel.formats.recognising import (
+    is_archive,
+    is_only_remains,
+    may_hold_spans,
+    mentions_runs,
+    plainly_holds_runs,
+)
 from skillspec_otel.ingest.assemble import assemble
 from skillspec_otel.ingest.cut_input import run_ids_named_in
 from skillspec_otel.ingest.index import IndexEntries, RunIndex, index_entries
@@ -64,6 +71,8 @@ class Reading:
         self.had_pipe = False
         self._workers = workers
         self._not_spans: list[str] = []
+        self._archives: list[str] = []
+        self._saved_pages = SavedPages()
         self._of_unknown_format: set[str] = set()
         self._saved_replies: dict[str, tuple[set[str], set[Claim]]] = {}
         """For each file that was saved from a backend: the traces in it, and the claims that its seals make."""
@@ -93,6 +102,8 @@ class Reading:
             if len(trace_ids) > 1:  # whoever saves one trace asks about that trace alone
                 self.index.claims.unmet |= claims
         self.report.notes += passed_over(sorted(self._not_spans), "file", "with no runs or spans")
+        self.report.notes += passed_over(self._archives, "archive", "without looking inside")
+        self.report.errors += self._saved_pages.errors()
         self.report.notes += passed_over(sorted(self._of_unknown_format), "file", "in no format that this tool knows")
 
     def pull(self, settings: QuerySettings) -> None:
@@ -139,19 +150,31 @@ class Reading:
                     self.report.errors.append(_only_remains(file.name))
                     return
                 path, has_end = unpacked(file.name, file.path, self.scratch)
+                if is_archive(path):
+                    self._pass_over_archive(file, path)
+                    return
                 path, log_lines = without_log_text(as_utf8(path, self.scratch), self.scratch)
                 if log_lines:
                     self.report.notes.append(f"Passed over {counted(log_lines, 'line')} of other text in {file.name}.")
                 is_spans = file.was_named or may_hold_spans(path)
                 if not has_end and (is_spans or os.path.getsize(path) < _TOO_LITTLE_TO_TELL_BYTES):
                     self.report.errors.append(cut_short(file.name))
+                elif not is_spans and plainly_holds_runs(path):
+                    self.report.errors.append(unknown_format(file.name))
                 elif not is_spans:
                     self._not_spans.append(file.name)
                 if is_spans:
                     self.spans_seen = self.spans_seen or 0
+                    self._saved_pages.look_at(file.name, path)
                     yield from (_Task(chunk, file.was_named) for chunk in cut(file.name, path))
         except InputError as error:
             self.report.errors.append(error)
+
+    def _pass_over_archive(self, file: Input, path: str) -> None:
+        if file.was_named or plainly_holds_runs(path):
+            self.report.errors.append(InputError(file.name, "it is an archive", "Unpack it, and name what it holds"))
+        else:
+            self._archives.append(file.name)
 
     def _read(self, tasks: Iterable[_Task]) -> None:
         for task, batch, entries in self._workers.map(partial(_read_task, self.source.boundary), tasks):
@@ -161,6 +184,7 @@ class Reading:
                 claims |= entries.claims.unmet
                 entries.claims.unmet = set()
             self.index.add(entries)
+            self._saved_pages.count_spans(task.chunk.name, batch.seen)
             self.index.named_in_cut_input.update(*map(run_ids_named_in, batch.unreadable))
             self.spans_seen = (self.spans_seen or 0) + batch.seen
             self.report.add(Report(errors=[*batch.errors], notes=batch.notes))
