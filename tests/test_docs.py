@@ -118,7 +118,7 @@ def test_the_export_page(tmp_path, shell):
 
 def test_the_rsi_page(tmp_path, shell):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    assert "supported, on 60 matched tasks" in shell(blocks("docs/rsi.md", "sh")[0])
+    assert shell(blocks("docs/rsi.md", "sh")[0]).endswith(blocks("docs/rsi.md", "text")[0])
     assert shell(as_command(blocks("docs/rsi.md", "python")[0])).endswith("supported\n")
     (tmp_path / "shown.yaml").write_text(blocks("docs/rsi.md", "yaml")[0])
     shell("skillspec-otel rsi check story/traffic --spec shown.yaml")

@@ -9,7 +9,8 @@ from tests.support.hosts import Host, lines
 PUBLIC = {
     skillspec_otel: "BackendError Decision InputError NotFoundError Recorder Report Run RunResult SkillSpecOtelError "
     "Step align_runs current_run export_runs import_runs read_traces replay_runs rsi run_stats show_runs",
-    rsi: "Adapter Candidate Comparison Finding ImprovementSpec Rejection Trace adapt check check_spec compare get "
+    rsi: "Adapter Candidate Comparison Finding ImprovementSpec Rejection Trace adapt check check_spec compare "
+    "compare_versions get "
     "project propose propose_with read_spec scores",
 }
 

@@ -10,19 +10,12 @@ import pytest
 import yaml
 
 from skillspec_otel import InputError, NotFoundError, export_runs, import_runs, read_traces, rsi
-from tests.simulation import SPEC, WORLDS, is_diagnosed_rightly, sides, trace, world
+from tests.simulation import SPEC, WORLDS, is_diagnosed_rightly, saved, sides, trace, world
 from tests.support.command import cli
 from tests.support.peers import ROOT
 from tests.support.runs import append_rows, compact, decide
 
 CONFORMANCE = ROOT / "examples/conformance"
-
-
-def saved(traces, path):
-    path.write_bytes(
-        b"".join(line + b"\n" for each in traces for line in (compact(each.header).encode(), *each.records))
-    )
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -39,15 +32,16 @@ def story(tmp_path_factory):
 
 def test_the_model_upgrade_story_by_the_command_line(story):
     cli("rsi", "check", story / "traffic")
-    assert (
-        cli("rsi", "propose", story / "traffic.json", "--json").json["proposal"]["component"] == "repository-spec-skill"
-    )
+    spec = cli("rsi", "propose", story / "traffic.json", "--json").json
+    assert (spec["hypothesis"], spec["proposal"]["component"]) == (True, "repository-spec-skill")
+    assert "repository-style-skill" in spec["proposal"]["alternatives"]
+    assert cli("rsi", "get", spec["issue"]["sources"][0], story / "traffic").json["same_arguments_as"]
     (story / "spec.md").write_text(cli("rsi", "propose", story / "traffic", "--format=markdown").stdout)
     assert rsi.read_spec(story / "spec.md") == rsi.read_spec(story / "spec.yaml")
     cli("rsi", "check", story / "traffic", "--spec", story / "spec.md")
     for candidate, code in ("careful", 0), ("hasty", 1):
         cli("rsi", "compare", story / "baseline", story / candidate, "--spec", story / "spec.yaml", code=code)
-    assert "model model-x@2026-09" in cli("rsi", "scores", story / "traffic").stdout
+    assert "model model-x@model-x-2026-09-01" in cli("rsi", "scores", story / "traffic").stdout
 
 
 @pytest.mark.parametrize(("name", "expected"), json.loads((CONFORMANCE / "expected.json").read_text()).items())
@@ -72,7 +66,7 @@ def test_too_thin(tmp_path):
 
 
 def test_repeated_work_is_found_with_no_scores():
-    search = ("tool.call", "out", "search", "1")
+    search = ("tool.call", "out", "search", "1", {"data": {"query": "specs"}})
     traces = [
         trace(str(n), [("skill.load", "in", "s", str(n % 2))] + [search] * (1 + n % 3 + 3 * (n % 2)), {})
         for n in range(40)
@@ -143,7 +137,7 @@ def with_payloads(tmp_path):
 
 def test_a_projection_keeps_the_skeleton_and_get_gives_the_rest(with_payloads):
     lines = cli("rsi", "project", with_payloads).stdout.splitlines()
-    assert [line.split()[0] for line in lines[1:]] == [f"run-17/{item}" for item in ("r1", "s", "c", "j", "e")]
+    assert [line.split()[0] for line in lines[1:]] == [f"run-17/{item}" for item in ("r1", "s", "c", "e", "j")]
     assert lines[1] == 'run-17/r1 tool.call [unlabeled] search data={"query":"q","result":"[compacted]"}'
     assert cli("rsi", "get", "run-17/r1", with_payloads).json["data"]["result"] == "x" * 5000
     cli("rsi", "get", "run-17/none", with_payloads, code=3)

@@ -1,13 +1,12 @@
-"""A small review harness. Its model is simulated, so that the story needs no key and always ends the same way."""
+"""A small review harness on Pydantic AI. Every run loads the same skills."""
 
-import random
 from dataclasses import dataclass
 
-from skillspec_otel import Recorder
+from opentelemetry.sdk.trace import TracerProvider
+from pydantic_ai import Agent, InstrumentationSettings
+from scripted_model import scripted_model, unknown_topics
 
-ALWAYS_SEARCH = "Before you answer, search the specs three times."
-SEARCH_IF_NEEDED = "Search the specs only for what you do not already know."
-NEVER_SEARCH = "Never search."
+from skillspec_otel import Recorder
 
 
 @dataclass(frozen=True)
@@ -16,24 +15,32 @@ class Skill:
     text: str
 
 
-def review(recorder: Recorder, run_id: str, task: int, model: str, skill: Skill) -> None:
-    @recorder.step("tool.call", "spec-search")
-    def search() -> None:
-        """Would look through the repository's specs."""
+@dataclass(frozen=True)
+class Harness:
+    model: str
+    skills: dict[str, Skill]
 
-    chance = random.Random(task)
-    touches_specs = chance.random() < 0.6
-    # The old model had to look everything up. The new one mostly knows.
-    needed = touches_specs * (3 if model == "2026-03" else chance.choice([0, 0, 1]))
+    def review(self, recorder: Recorder, provider: TracerProvider, run_id: str, task: int) -> None:
+        searched: list[str] = []
 
-    with recorder.run(run_id, task=f"review-{task}") as run, run.turn("turn-1"):
-        run.observe("requirement", "review-contract", "2")
-        searches = 0
-        if touches_specs:
-            run.observe("skill.load", "repository-spec-skill", skill.version)
-            searches = {ALWAYS_SEARCH: 3, SEARCH_IF_NEEDED: needed, NEVER_SEARCH: 0}[skill.text]
-        with run.step("model.invoke", "model-x", model):
-            for _ in range(searches):
-                search()
-        run.evaluate("search_efficiency/v2", min((needed + 1) / (searches + 1), 1), target=1, weight=2)
-        run.evaluate("task_correctness/v1", searches >= needed, target=1)
+        def read_diff() -> str:
+            return "+ one new line"
+
+        def search_specs(query: str) -> str:
+            searched.append(query)
+            return f"What the specs say of {query}."
+
+        instructions = "\n".join(["Review the change.", *(skill.text for skill in self.skills.values())])
+        model = scripted_model(self.model, task)
+        agent = Agent(model, name="reviewer", instructions=instructions, tools=[read_diff, search_specs])
+        agent.instrument = InstrumentationSettings(tracer_provider=provider)
+
+        with recorder.run(run_id, task=f"review-{task}") as run:
+            run.observe("requirement", "review-contract", "2")
+            for name, skill in self.skills.items():
+                run.observe("skill.load", name, skill.version)
+            agent.run_sync(f"Review change {task}.")  # its spans become the run's model, prompt and tool items
+
+            needed = unknown_topics(self.model, task)
+            run.evaluate("search_efficiency/v2", min((len(needed) + 1) / (len(searched) + 1), 1), target=1, weight=2)
+            run.evaluate("task_correctness/v1", set(searched) >= set(needed), target=1)

@@ -1,61 +1,72 @@
 """The model-upgrade story, from end to end: python story.py NEW_FOLDER
 
-A skill forces three searches, which the old model needed and the new one does not. The loop finds the skill, an
-adapter builds a better one, and a comparison accepts that and rejects a quicker one that is less correct.
+It needs `pip install pydantic-ai-slim scipy`.
+
+A skill forces three searches, which the old model needed and the new one does not. The skill has one version and is
+always loaded, so the loop can only offer a hypothesis. An adapter builds two candidates from it. On fresh tasks, a
+comparison supports the careful one, and rejects a quicker one that is less correct.
 """
 
 import sys
 from pathlib import Path
 
-from harness import ALWAYS_SEARCH, NEVER_SEARCH, SEARCH_IF_NEEDED, Skill, review
+from harness import Harness, Skill
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from scripted_model import ALWAYS_SEARCH, NEVER_SEARCH, NEW_MODEL, OLD_MODEL, SEARCH_IF_NEEDED
 
 from skillspec_otel import Recorder, import_runs, read_traces, rsi
 
-OLD_MODEL, NEW_MODEL = "2026-03", "2026-09"
-TODAY = Skill("7", ALWAYS_SEARCH)
+SKILLS = {
+    "repository-docs-skill": Skill("3", "Ask for a docstring on each public function."),
+    "repository-spec-skill": Skill("7", ALWAYS_SEARCH),
+    "repository-style-skill": Skill("2", "Keep each remark to one sentence."),
+}
 
 
-class SkillAdapter:
-    """Knows how to rewrite the one skill that this harness has."""
+class SearchRuleAdapter:
+    """Knows how to replace a skill's rule on searching. The spec says which skill to try it on."""
 
-    def __init__(self, skill: Skill) -> None:
-        self._skill = skill
+    def __init__(self, new_rule: str) -> None:
+        self._new_rule = new_rule
 
     def build(self, spec: rsi.ImprovementSpec) -> rsi.Candidate | rsi.Rejection:
-        if spec.proposal.component != "repository-spec-skill":
-            return rsi.Rejection(f"{spec.proposal.component} is not a skill that can be edited here")
-        return rsi.Candidate(spec.proposal.component, self._skill.version, self._skill)
+        name = spec.proposal.component
+        if name not in SKILLS or ALWAYS_SEARCH not in SKILLS[name].text:
+            return rsi.Rejection(f"{name} is no skill with a rule on searching")
+        edited = Skill(str(int(SKILLS[name].version) + 1), SKILLS[name].text.replace(ALWAYS_SEARCH, self._new_rule))
+        return rsi.Candidate(name, edited.version, artifact=SKILLS | {name: edited})
 
 
-def record(folder: Path, skill: Skill, models: list[str], tasks: range) -> Path:
-    """Run the harness, with a file in the place of a backend, and import what it sent."""
+def record(folder: Path, work: list[tuple[Harness, int]]) -> Path:
+    """Run each task on its harness, with a file in the place of a backend, and import what was sent."""
     spans = folder.with_suffix(".json")
     with spans.open("w") as out:
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=out)))
         recorder = Recorder(Path(__file__).with_name("boundary.yaml"), tracer_provider=provider, strict=True)
-        for task in tasks:
-            review(recorder, f"{folder.name}-{task}", task, models[task * len(models) // tasks.stop], skill)
+        provider.add_span_processor(recorder.span_processor())
+        for harness, task in work:
+            harness.review(recorder, provider, f"{folder.name}-{task}", task)
     import_runs(spans, out=folder)
     return folder
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True)
-    traffic = list(read_traces(record(folder / "traffic", TODAY, [OLD_MODEL, NEW_MODEL], range(120))))
+    before, today = Harness(OLD_MODEL, SKILLS), Harness(NEW_MODEL, SKILLS)
+    traffic = list(read_traces(record(folder / "traffic", [(before if n < 30 else today, n) for n in range(60)])))
     spec = rsi.propose(traffic)
     (folder / "spec.yaml").write_text(spec.to_yaml())
     print(spec.issue.summary, spec.proposal.change, sep="\n")
 
-    fresh_tasks = range(120, 180)  # not those that suggested the change
-    baseline = record(folder / "baseline", TODAY, [NEW_MODEL], fresh_tasks)
-    for name, skill in ("careful", Skill("8", SEARCH_IF_NEEDED)), ("hasty", Skill("9", NEVER_SEARCH)):
-        built = rsi.adapt(spec, SkillAdapter(skill), traffic)
+    fresh_tasks = range(60, 100)  # not those that suggested the change
+    baseline = record(folder / "baseline", [(today, task) for task in fresh_tasks])
+    for name, rule in ("careful", SEARCH_IF_NEEDED), ("hasty", NEVER_SEARCH):
+        built = rsi.adapt(spec, SearchRuleAdapter(rule), traffic)
         if isinstance(built, rsi.Rejection):
             sys.exit(built.reason)
-        candidate = record(folder / name, built.artifact, [NEW_MODEL], fresh_tasks)
+        candidate = record(folder / name, [(Harness(NEW_MODEL, built.artifact), task) for task in fresh_tasks])
         result = rsi.compare(read_traces(baseline), read_traces(candidate), spec)
         print(f"\n{name}: {result.outcome}")
         for claim in result.claims:

@@ -10,7 +10,7 @@ from skillspec_otel.backends.settings import resource_settings
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import print_json, say
 from skillspec_otel.export.scores import score_span, send_scores
-from skillspec_otel.model.scores import late_item, new_late_id, score
+from skillspec_otel.model.scores import BOUNDS, late_item, new_late_id, score
 from skillspec_otel.runs.names import check_run_id
 from skillspec_otel.wire import keys
 from skillspec_otel.wire.escaping import unescaped
@@ -30,6 +30,7 @@ def number(text: str) -> int | float:
 @click.argument("value", type=number)
 @click.option("--target", required=True, type=number, help="The value that is wanted.")
 @click.option("--weight", type=number, help="How much it matters.  [default: 1]")
+@click.option("--bound", type=click.Choice(BOUNDS), help="Any value up to the target, or from it upwards, meets it.")
 @click.option("--turn", metavar="ID", help="The turn that it judges.")
 @click.option("--key", default="", metavar="KEY", help="If several runs have this id: the key in the one's receipt.")
 @options.destination
@@ -42,6 +43,7 @@ def command(
     value: float,
     target: float,
     weight: float | None,
+    bound: str | None,
     turn: str | None,
     key: str,
     to: str | None,
@@ -63,7 +65,7 @@ def command(
     if key and len(key) != 32:
         raise click.BadParameter("give all 32 digits of the key", param_hint="--key")
     now_ns, item_id = time.time_ns(), new_late_id()
-    item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight), now_ns, turn)
+    item = late_item(check_run_id(run_id, "RUN_ID"), item_id, score(name, value, target, weight, bound), now_ns, turn)
     span = score_span(item, now_ns, key, resource_settings(os.environ), config.policy_of("full", mask, keep))
     send_scores([span], config.destination(config.Sending(to, endpoint, protocol, otlp_headers)))
     sent_id = unescaped(span.attributes)[keys.RUN_ID]

@@ -16,12 +16,15 @@ from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report.display import masked_json, masked_run, masked_text, with_masks_noted
-from skillspec_otel.report.layout import table
+from skillspec_otel.report.rsi import comparison_lines, score_lines
 from skillspec_otel.rsi.intake import Prepare, TraceReader
 from skillspec_otel.rsi.observations import observe_all
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of
+from skillspec_otel.rsi.rules import check_with_notes
+from skillspec_otel.rsi.trace import Bounds
 
 _LINES_A_WRITE = 4096
+_EXITS = {None: Exit.OK, "supported": Exit.OK, "rejected": Exit.FAILED, "inconclusive": Exit.UNPROVEN}
 
 _paths = options.paths("[PATH]...")
 _boundary = click.option(
@@ -37,6 +40,13 @@ _renames = click.option(
     callback=options.pairs("="),
     help="Treat one metric or boundary as another. Repeatable.",
 )
+_ceilings = click.option(
+    "--ceiling", multiple=True, metavar="METRIC", help="Any value up to this metric's target meets it. Repeatable."
+)
+_floors = click.option(
+    "--floor", multiple=True, metavar="METRIC", help="Any value from this metric's target upwards meets it. Repeatable."
+)
+_metrics = options.together(_renames, _ceilings, _floors)
 _masking = options.masking(only_for_display=True)
 _reading = options.together(_boundary, _masking, options.telemetry, options.jobs, options.as_json)
 
@@ -63,6 +73,12 @@ def _read(
         _say_all(traces.notes)
 
 
+def _bounds(ceilings: tuple[str, ...], floors: tuple[str, ...]) -> Bounds:
+    if both := set(ceilings) & set(floors):
+        raise click.UsageError(f"{min(both)} is given as both a ceiling and a floor")
+    return {**dict.fromkeys(ceilings, "ceiling"), **dict.fromkeys(floors, "floor")}
+
+
 def _show_lines(lines: Iterable[str]) -> None:
     show("\n".join(map(masked_text, lines)))
 
@@ -70,14 +86,6 @@ def _show_lines(lines: Iterable[str]) -> None:
 def _say_all(notes: list[str]) -> None:
     for note in notes:
         say(note)
-
-
-def _number(value: float | None) -> str | None:
-    return None if value is None else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
-
-
-def _interval(low: float | None, high: float | None) -> str | None:
-    return None if low is None else f"{_number(low)} to {_number(high)}"
 
 
 def _report_findings(findings: list[rsi.Finding], as_json: bool) -> None:
@@ -106,7 +114,11 @@ def check(
     for slip in load_boundary(given["boundary"]).slips if given["boundary"] else ():
         say(slip)
     traces = _read(paths, given)
-    findings = rsi.check(traces) if spec is None else rsi.check_spec(rsi.read_spec(spec), traces, renames=renames)
+    if spec is None:
+        findings, notes = check_with_notes(traces)
+        _say_all(notes)
+    else:
+        findings = rsi.check_spec(rsi.read_spec(spec), traces, renames=renames)
     _report_findings(findings, as_json)
 
 
@@ -147,22 +159,22 @@ def get(source_id: str, paths: tuple[str, ...] | None, as_json: bool, **given: A
 
 @command.command()
 @_paths
-@_renames
+@_metrics
 @_reading
-def scores(paths: tuple[str, ...] | None, renames: dict[str, str], as_json: bool, **given: Any) -> None:
+def scores(
+    paths: tuple[str, ...] | None,
+    renames: dict[str, str],
+    ceiling: tuple[str, ...],
+    floor: tuple[str, ...],
+    as_json: bool,
+    **given: Any,
+) -> None:
     """Show each metric against its target, by component version and by model."""
-    result = rsi.scores(_read(paths, given), renames=renames)
+    result = rsi.scores(_read(paths, given), renames=renames, bounds=_bounds(ceiling, floor))
     if as_json:
         print_json(result)
-    tables: dict[str, list[list[object]]] = {}
-    for score in () if as_json else result.scores:
-        title = f"{score.metric}, target {score.target:g}, under {score.boundary or 'no boundary'}"
-        row = [f"{score.by} {score.group}", score.measured, score.unmeasured, score.on_target]
-        tables.setdefault(title, []).append([*row, _number(score.mean), _interval(score.low, score.high)])
-    header = ["RUNS WITH", "MEASURED", "UNMEASURED", "ON TARGET", "MEAN", "95% INTERVAL"]
-    if tables:
-        lines = [line for title, rows in tables.items() for line in ("", printable(title), *table(header, rows))]
-        _show_lines(lines[1:])
+    elif result.scores:
+        _show_lines(score_lines(result.scores))
     _say_all(result.notes if result.scores else [*result.notes, "No run has a score yet. Add some with `evaluate`."])
     sys.exit(Exit.OK if result.scores else Exit.UNPROVEN)
 
@@ -181,14 +193,24 @@ def scores(paths: tuple[str, ...] | None, renames: dict[str, str], as_json: bool
     show_default=True,
     help="Of traces, for --with.",
 )
-@_renames
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="What to improve. Repeatable.  [default: all but tokens, cost and duration]",
+)
+@_metrics
 @_reading
 def propose(
     paths: tuple[str, ...] | None,
     form: str,
     author: str | None,
     budget: int,
+    metrics: tuple[str, ...],
     renames: dict[str, str],
+    ceiling: tuple[str, ...],
+    floor: tuple[str, ...],
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -196,9 +218,11 @@ def propose(
     if author is None:
         from skillspec_otel.rsi.diagnosis import diagnose  # scipy is slow to import, and may be missing
 
-        observed = observe_all(_read(paths, given), renames)
+        observed = observe_all(_read(paths, given), renames, _bounds(ceiling, floor))
         _say_all(observed.notes)
-        spec = diagnose(observed.runs)
+        spec = diagnose(observed.runs, metrics)
+    elif metrics or ceiling or floor:
+        raise click.UsageError("--metric, --ceiling and --floor do not go with --with")
     else:
         from skillspec_otel.rsi.author import ask_author, projection_for_author
 
@@ -219,31 +243,41 @@ def propose(
 
 @command.command()
 @click.argument("baseline")
-@click.argument("candidate")
-@click.option("--spec", required=True, metavar="FILE", help="The improvement spec whose prediction is tested.")
-@_renames
+@click.argument("candidate", required=False)
+@click.option("--spec", metavar="FILE", help="The improvement spec whose prediction is tested.")
+@click.option("--versions", nargs=2, metavar="OLD NEW", help="With one path: each side's harness_version.")
+@_metrics
 @_boundary
 @_masking
 @options.jobs
 @options.as_json
-def compare(baseline: str, candidate: str, spec: str, renames: dict[str, str], as_json: bool, **given: Any) -> None:
-    """Test a spec's prediction on tasks matched by task_id: supported (0), rejected (1) or inconclusive (3)."""
-    result = rsi.compare(_read(baseline, given), _read(candidate, given), rsi.read_spec(spec), renames=renames)
+def compare(
+    baseline: str,
+    candidate: str | None,
+    spec: str | None,
+    versions: tuple[str, str] | None,
+    renames: dict[str, str],
+    ceiling: tuple[str, ...],
+    floor: tuple[str, ...],
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Compare a candidate's runs with a baseline's. One path alone is split by harness_version.
+
+    With no --spec, it prints every metric and exits 0. With one, it tests the prediction on tasks matched by task_id:
+    supported (0), rejected (1) or inconclusive (3).
+    """
+    predicting, bounds = None if spec is None else rsi.read_spec(spec), _bounds(ceiling, floor)
+    traces = _read(baseline, given)
+    if candidate is None:
+        result = rsi.compare_versions(traces, predicting, versions=versions, renames=renames, bounds=bounds)
+    elif versions:
+        raise click.UsageError("--versions splits one path, and two were given")
+    else:
+        result = rsi.compare(traces, _read(candidate, given), predicting, renames=renames, bounds=bounds)
     if as_json:
         print_json(result)
     else:
-        header = ["METRIC", "SHOULD", "TASKS", "BASELINE", "CANDIDATE", "GAIN", "95% INTERVAL", "RESULT"]
-        rows = [
-            [
-                c.metric,
-                c.predicted,
-                c.tasks,
-                *map(_number, (c.baseline, c.candidate, c.gain)),
-                _interval(c.low, c.high),
-                f"{c.outcome}: {c.reason}",
-            ]
-            for c in result.claims
-        ]
-        _show_lines([*table(header, rows), "", f"{result.outcome}, on {counted(result.tasks, 'matched task')}"])
+        _show_lines(comparison_lines(result))
     _say_all(result.notes)
-    sys.exit({"supported": Exit.OK, "rejected": Exit.FAILED, "inconclusive": Exit.UNPROVEN}[result.outcome])
+    sys.exit(_EXITS[result.outcome] if result.claims else Exit.UNPROVEN)

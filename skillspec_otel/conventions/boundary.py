@@ -16,7 +16,7 @@ from msgspec import Struct
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.kinds import CASE, MODEL, PROMPT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.records import Fields
-from skillspec_otel.model.scores import EVALUATION, score
+from skillspec_otel.model.scores import BOUNDS, EVALUATION, score
 
 _MAX_BYTES = 2**20
 _NEVER_LABELED = (EVALUATION, "turn", "run")
@@ -36,7 +36,7 @@ class Boundary(Struct, frozen=True, eq=False):
     kinds: dict[str, str] = {}
     """Patterns of other instrumentation's span names, and the kind of item that each stands for."""
     evaluations: dict[str, Fields] = {}
-    """Target and weight by metric name, for scores that come without."""
+    """Target, weight and bound by metric name, for scores that come without."""
     slips: tuple[str, ...] = ()
     """Words on each kind that is nearly a shared one. A harness may have kinds of its own, so these are no errors."""
 
@@ -133,12 +133,15 @@ class _Parser:
             raise self._error(node, f"cannot read {name}", "Give its path from the boundary's own folder") from None
 
     def _goal(self, name: str, node: yaml.Node) -> Fields:
-        texts = {key: self._text(value) for key, value in self._fields(node, ("target",), ("weight",)).items()}
+        fields = self._fields(node, required=("target",), optional=("weight", "bound"))
+        texts = {key: self._text(value) for key, value in fields.items()}
+        if (bound := texts.pop("bound", None)) not in (None, *BOUNDS):
+            raise self._error(fields["bound"], f"bound is {bound!r}", "Write `ceiling` or `floor`")
         try:
-            goal = score(name, 0, **{key: float(text) for key, text in texts.items()})
+            goal = score(name, 0, **{key: float(text) for key, text in texts.items()}, bound=bound)
         except (ValueError, InputError):
             raise self._error(node, "target and weight are numbers, and a weight is above 0", "Mend it") from None
-        return {key: goal[key] for key in texts}
+        return {key: goal[key] for key in fields}
 
     def _fields(
         self, node: yaml.Node, required: tuple[str, ...], optional: tuple[str, ...] = ()

@@ -14,12 +14,11 @@ from msgspec.structs import replace
 from skillspec_otel.conventions.boundary import Boundary
 from skillspec_otel.conventions.facts import AGENT, AMOUNTS, PART, PLUMBING, Facts
 from skillspec_otel.conventions.reading import UNKNOWN_ERROR
-from skillspec_otel.model.kinds import MODEL, PROMPT
+from skillspec_otel.model.kinds import MODEL, PROMPT, RUN
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCORE
 from skillspec_otel.model.times import EARLIEST_NS, LATEST_NS, format_time
 
-RUN = "run"
 _DATE_OF_A_MODEL = re.compile(r"[-@]20\d\d-?\d\d-?\d\d\Z")
 _VALUES_OF_LABELS = {
     **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1),
@@ -141,7 +140,10 @@ class ItemMaker:
         if facts.kind != MODEL or not (facts.instructions or facts.prompt_name):
             return []
         subject = facts.prompt_name or (f"{facts.agent}/instructions" if facts.agent else "instructions")
-        described = self._boundary.describe(PROMPT, subject, facts.instructions or facts.prompt_version)
+        # The text may hold a user's name or the date, so a version that was stated for this very prompt beats its hash.
+        rule = self._boundary.component(PROMPT, subject)
+        stated = facts.prompt_version or (rule.version if rule and rule.subject == subject else None)
+        described = self._boundary.describe(PROMPT, subject, stated or facts.instructions)
         return [{"item_id": f"{node.id}.prompt", "parent_id": parent_id, "kind": PROMPT, **_time_of(node), **described}]
 
     def _call(self, node: Node, facts: Facts, parent_id: str | None) -> Fields:
@@ -161,6 +163,7 @@ class ItemMaker:
             "call_outcome": "denied" if facts.was_denied else None,
             "agent": facts.agent,
             "conversation_id": None if facts.conversation == self._conversation else facts.conversation,
+            "arguments_seen": facts.arguments is not None,
             "same_arguments_as": None if first == node.id else first,
         }
         return item | {name: value for name, value in details.items() if value} | _amounts_in(facts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from math import isfinite
-from typing import SupportsFloat
+from typing import Literal, SupportsFloat, get_args
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import Fields
@@ -17,8 +17,18 @@ VERDICT_METRIC = "skillspec.alignment/v1"
 PUBLISHED = "published"
 """In a published verdict: when it was published. Its `time` is the run's end."""
 
+Bound = Literal["ceiling", "floor"]
+"""A target that is met by any value up to it, or from it upwards. A target with no bound is missed on either side."""
+BOUNDS: tuple[Bound, ...] = get_args(Bound)
 
-def score(name: str, value: SupportsFloat, target: SupportsFloat, weight: SupportsFloat | None = None) -> Fields:
+
+def score(
+    name: str,
+    value: SupportsFloat,
+    target: SupportsFloat,
+    weight: SupportsFloat | None = None,
+    bound: str | None = None,
+) -> Fields:
     if not isinstance(name, str) or not name.strip():
         raise InputError("the score", "it has no name", "Give it a versioned one, such as task_correctness/v1")
     fields: Fields = {"name": name}
@@ -29,7 +39,9 @@ def score(name: str, value: SupportsFloat, target: SupportsFloat, weight: Suppor
         fields[field] = int(number) if isinstance(number, int) else float(number)
     if fields.get("weight", 1) <= 0:
         raise InputError(f"score {name}", "its weight is not above 0", "Leave it out for the default of 1")
-    return fields
+    if bound not in (None, *BOUNDS):
+        raise InputError(f"score {name}", f"its bound is {bound!r}", "Write ceiling or floor, or leave it out")
+    return fields | ({"bound": bound} if bound else {})
 
 
 def is_verdict(item: Fields) -> bool:

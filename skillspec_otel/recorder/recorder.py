@@ -15,7 +15,7 @@ from opentelemetry.trace import TracerProvider
 from skillspec_otel.config import policy_of
 from skillspec_otel.conventions.boundary import Boundary, load_boundary
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.scores import late_item, new_late_id, score
+from skillspec_otel.model.scores import Bound, late_item, new_late_id, score
 from skillspec_otel.recorder.blocks import Step, current_position
 from skillspec_otel.recorder.decorating import decorated
 from skillspec_otel.recorder.guard import describe, warn
@@ -134,13 +134,14 @@ class Recorder:
         *,
         target: SupportsFloat,
         weight: SupportsFloat | None = None,
+        bound: Bound | None = None,
         turn: str | None = None,
         key: str = "",
     ) -> None:
         """Score a run that has ended, from any process. `key` chooses among runs that share the id."""
         try:
             now_ns, run_id = time.time_ns(), check_run_id(str(run_id), "recorder.evaluate")
-            item = late_item(run_id, new_late_id(), score(name, value, target, weight), now_ns, turn)
+            item = late_item(run_id, new_late_id(), score(name, value, target, weight, bound), now_ns, turn)
             span, _ = late_span(run_id, msgspec.json.encode(item), self._settings.policy, time_ns=now_ns, key=key)
             sent_id, tracing = span.attributes[RUN_ID], self._tracing()
             tracing.start_in_computed_trace(sent_id, span.name, now_ns, span.attributes).end(now_ns)

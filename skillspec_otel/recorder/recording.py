@@ -13,9 +13,9 @@ from msgspec import Struct
 from opentelemetry import trace
 
 from skillspec_otel.conventions.boundary import Boundary
-from skillspec_otel.conventions.items import RUN, ItemMaker
+from skillspec_otel.conventions.items import ItemMaker
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.kinds import TOOL
+from skillspec_otel.model.kinds import RUN, TOOL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_EVIDENCE, Marks
 from skillspec_otel.model.times import format_time

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, SupportsFloat
 from opentelemetry import trace
 
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.scores import EVALUATION, SCORE, score
+from skillspec_otel.model.scores import EVALUATION, SCORE, Bound, score
 from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
 from skillspec_otel.model.times import format_time
 from skillspec_otel.recorder.blocks import (
@@ -109,12 +109,19 @@ class Run(Block):
 
     @_guarded(LOST_ITEM)
     def evaluate(
-        self, name: str, value: SupportsFloat, *, target: SupportsFloat, weight: SupportsFloat | None = None
+        self,
+        name: str,
+        value: SupportsFloat,
+        *,
+        target: SupportsFloat,
+        weight: SupportsFloat | None = None,
+        bound: Bound | None = None,
     ) -> None:
-        """Record a score, under the current turn."""
+        """Record a score, under the current turn. `bound` says that the target is a "ceiling" or a "floor"."""
         recording = self._recording
         parent = {"parent_id": turn} if (turn := position_in(recording).turn_id) else {}
-        timed = {"kind": EVALUATION, "time": format_time(time.time_ns()), SCORE: score(name, value, target, weight)}
+        scored = score(name, value, target, weight, bound)
+        timed = {"kind": EVALUATION, "time": format_time(time.time_ns()), SCORE: scored}
         recording.add_item({"item_id": recording.next_item_id(), **parent, **timed})
 
     def step(

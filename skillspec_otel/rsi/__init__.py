@@ -6,7 +6,7 @@ from skillspec_otel.model.lazy import LazyExports
 
 if TYPE_CHECKING:
     from skillspec_otel.rsi.author import propose_with
-    from skillspec_otel.rsi.comparison import Comparison, compare
+    from skillspec_otel.rsi.comparison import Comparison, compare, compare_versions
     from skillspec_otel.rsi.diagnosis import propose
     from skillspec_otel.rsi.improvement import (
         Adapter,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "author": ["propose_with"],
-    "comparison": ["Comparison", "compare"],
+    "comparison": ["Comparison", "compare", "compare_versions"],
     "diagnosis": ["propose"],
     "improvement": ["Adapter", "Candidate", "ImprovementSpec", "Rejection", "adapt", "check_spec", "read_spec"],
     "projection": ["get", "project"],
@@ -45,6 +45,7 @@ __all__ = [
     "check",
     "check_spec",
     "compare",
+    "compare_versions",
     "get",
     "project",
     "propose",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from skillspec_otel.model.errors import InputError, NotFoundError
 from skillspec_otel.rsi.improvement import ImprovementSpec, parse_spec
-from skillspec_otel.rsi.observations import REPEATED_WORK
+from skillspec_otel.rsi.measures import COUNTED
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, Projection, project
 from skillspec_otel.rsi.trace import Trace, no_whole_trace
 from skillspec_otel.system.processes import run_program, split_command
@@ -36,7 +36,7 @@ proposal:
   sources: [RUN/ITEM]  # items of that component
 predict:
   improve:
-    - metric: a metric's full name, or {REPEATED_WORK}
+    - metric: a metric's full name, or one of {", ".join(COUNTED)}
   hold:
     - metric: each metric that must not get worse
       tolerance: 0.1

@@ -1,152 +1,155 @@
-"""Tests a spec's prediction: a candidate against its baseline, task by task."""
+"""Compares a candidate with its baseline: as the test of a spec's prediction or, with no spec, on every metric."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from statistics import fmean
-from typing import Literal
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.kinds import CASE, MODEL, REQUIREMENT
-from skillspec_otel.model.text import counted
-from skillspec_otel.rsi.improvement import ImprovementSpec
+from skillspec_otel.model.text import counted, first_few
+from skillspec_otel.rsi import claims, likeness
+from skillspec_otel.rsi.claims import FEWEST_TASKS, Claim, Outcome
+from skillspec_otel.rsi.improvement import Hold, Improve, ImprovementSpec
+from skillspec_otel.rsi.likeness import Sides
+from skillspec_otel.rsi.measures import CRASHED, metrics_to_show
 from skillspec_otel.rsi.observations import Observation, fill_in_model_versions, observe_all
-from skillspec_otel.rsi.stats import mean_of
-from skillspec_otel.rsi.trace import METRIC_VERSION, Renames, Trace
+from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 
-Outcome = Literal["supported", "rejected", "inconclusive"]
-_Tasks = dict[str, list[Observation]]
-
-_FEWEST_TASKS = 6  # fewer could all come out one way by chance more often than 1 time in 40
-_MOST_UNSCORED = 0.05
-
-
-class Claim(Struct, kw_only=True):
-    metric: str
-    predicted: Literal["improve", "hold"]
-    outcome: Outcome = "inconclusive"
-    reason: str = ""
-    tasks: int
-    baseline: float | None = None
-    candidate: float | None = None
-    gain: float | None = None
-    """How much nearer to the target the candidate is, with its 95% interval."""
-    low: float | None = None
-    high: float | None = None
+_GRAVEST_FIRST: tuple[Outcome, ...] = ("rejected", "inconclusive", "supported")
 
 
 class Comparison(Struct):
-    outcome: Outcome
+    outcome: Outcome | None
+    """None with no spec."""
     tasks: int
+    """How many were matched. With no spec it may be 0, and then the means of the two sides are compared."""
     claims: list[Claim]
     notes: list[str]
 
 
 def compare(
-    baseline: Iterable[Trace], candidate: Iterable[Trace], spec: ImprovementSpec, *, renames: Renames | None = None
+    baseline: Iterable[Trace],
+    candidate: Iterable[Trace],
+    spec: ImprovementSpec | None = None,
+    *,
+    renames: Renames | None = None,
+    bounds: Bounds | None = None,
 ) -> Comparison:
-    """Raises InputError if anything but the harness differs between the two sides."""
+    """With a spec, it raises InputError if anything but the harness differs between the two sides."""
+    before, after = (observe_all(traces, renames, _with_those_of(spec, bounds)) for traces in (baseline, candidate))
+    notes = [f"The baseline: {note}" for note in before.notes] + [f"The candidate: {note}" for note in after.notes]
+    # One side may name no version at all, as when it streams every call.
+    return _compare((before.runs, after.runs), spec, notes + fill_in_model_versions(before.runs + after.runs))
+
+
+def compare_versions(
+    traces: Iterable[Trace],
+    spec: ImprovementSpec | None = None,
+    *,
+    versions: tuple[str, str] | None = None,
+    renames: Renames | None = None,
+    bounds: Bounds | None = None,
+) -> Comparison:
+    """`compare`, on one set of traces that is split by `harness_version`. `versions` names the baseline's first."""
+    runs, notes = observe_all(traces, renames, _with_those_of(spec, bounds))
+    by_version: dict[str, list[Observation]] = {}
+    for run in sorted(runs, key=lambda run: run.time_ns or 0):
+        if run.harness_version:
+            by_version.setdefault(run.harness_version, []).append(run)
+    old, new = _chosen_versions(by_version, versions, must_be_sure=spec is not None)
+    sides = by_version[old], by_version[new]
+    notes.append(f"The baseline is harness_version {old}, and the candidate is {new}.")
+    if others := len(runs) - len(sides[0]) - len(sides[1]):
+        notes.append(f"Left out {counted(others, 'run')} with another harness_version, or none.")
+    return _compare(sides, spec, notes)
+
+
+def _chosen_versions(
+    by_version: dict[str, list[Observation]], named: tuple[str, str] | None, *, must_be_sure: bool
+) -> tuple[str, str]:
+    found = f"its runs have the harness_version {first_few(list(by_version))}"
+    if len(by_version) < 2:
+        problem = f"{found} alone" if by_version else "no run has a harness_version"
+        raise InputError("the input", problem, "Give a second path, or record with Recorder(harness_version=...)")
+    if named:
+        if named[0] == named[1] or not by_version.keys() >= set(named):
+            raise InputError("the input", found, "Name two of those in --versions")
+        return named
+    old, new, *more = by_version
+    # With the sides the wrong way round, a good candidate would be rejected.
+    if more or (must_be_sure and (by_version[old][-1].time_ns or 0) >= (by_version[new][0].time_ns or 0)):
+        raise InputError("the input", found, "Say which is the baseline and which the candidate: --versions OLD NEW")
+    return old, new
+
+
+def _goals(spec: ImprovementSpec) -> list[Improve | Hold]:
+    return [*spec.predict.improve, *spec.predict.hold]
+
+
+def _with_those_of(spec: ImprovementSpec | None, bounds: Bounds | None) -> Bounds:
+    return {**{goal.metric: goal.bound for goal in (_goals(spec) if spec else ()) if goal.bound}, **(bounds or {})}
+
+
+def _compare(sides: Sides, spec: ImprovementSpec | None, notes: list[str]) -> Comparison:
+    by_task: dict[str, Sides] = {}
+    for side, runs in enumerate(sides):
+        for run in (run for run in runs if run.task_id):
+            by_task.setdefault(str(run.task_id), ([], []))[side].append(run)
+    matched = {task: by_task[task] for task in sorted(by_task) if all(by_task[task])}
+    result = _tabulate(sides, matched) if spec is None else _test(matched, spec)
+    if result.tasks:
+        if unnamed := sum(not run.task_id for runs in sides for run in runs):
+            result.notes.append(f"Left out {counted(unnamed, 'run')} with no task_id.")
+        if unmatched := len(by_task) - len(matched):
+            result.notes.append(f"Left out {counted(unmatched, 'task')} that only one side ran.")
+    result.notes = [*notes, *result.notes, *_notes_on_bounds(result.claims, sides[1])]
+    return result
+
+
+def _runs_of(matched: dict[str, Sides]) -> Sides:
+    return [run for old, _ in matched.values() for run in old], [run for _, new in matched.values() for run in new]
+
+
+def _test(matched: dict[str, Sides], spec: ImprovementSpec) -> Comparison:
     if not spec.predict.improve:
         raise InputError("the spec", "it names no metric that should improve", "Add one under predict.improve")
-    (before, baseline_notes), (after, candidate_notes) = _by_task(baseline, renames), _by_task(candidate, renames)
-    notes = [f"The baseline: {note}" for note in baseline_notes] + [
-        f"The candidate: {note}" for note in candidate_notes
-    ]
-    tasks = sorted(before.keys() & after.keys())
-    if not tasks:
+    if not matched:
         raise InputError("the two sides", "they share no task_id", "Run both on the same tasks: recorder.run(task=...)")
-    # One side may name no version at all, as when it streams every call.
-    notes += fill_in_model_versions([run for side in (before, after) for runs in side.values() for run in runs])
-    _refuse_unlike(before, after, tasks, spec)
-
-    pairs = [(before[task], after[task]) for task in tasks]
-    claims = [_claim(goal.metric, "improve", goal.by, pairs) for goal in spec.predict.improve]
-    claims += [_claim(hold.metric, "hold", hold.tolerance, pairs) for hold in spec.predict.hold]
-    outcomes = {claim.outcome for claim in claims}
-    if unmatched := len(before.keys() ^ after.keys()):
-        notes.append(f"Left out {counted(unmatched, 'task')} that only one side ran.")
-    gravest: Outcome = (
-        "rejected" if "rejected" in outcomes else "inconclusive" if "inconclusive" in outcomes else "supported"
-    )
-    return Comparison(gravest, len(tasks), claims, notes)
+    sides, metrics, tasks = _runs_of(matched), [goal.metric for goal in _goals(spec)], matched.values()
+    likeness.refuse_unlike_scoring(sides, matched, metrics)
+    likeness.refuse_unlike_dependencies(sides, matched, spec.proposal.kind)
+    results = [claims.tested(goal.metric, "improve", goal.by, tasks) for goal in spec.predict.improve]
+    results += [claims.tested(hold.metric, "hold", hold.tolerance, tasks) for hold in spec.predict.hold]
+    if CRASHED not in metrics and any(run.has_crashed for runs in sides for run in runs):
+        results.append(claims.on_crashes(tasks))
+    gravest = next(outcome for outcome in _GRAVEST_FIRST if any(claim.outcome == outcome for claim in results))
+    return Comparison(gravest, len(matched), results, [])
 
 
-def _by_task(traces: Iterable[Trace], renames: Renames | None) -> tuple[_Tasks, list[str]]:
-    """The runs of each task, and notes on those that were left out."""
-    (runs, notes), tasks = observe_all(traces, renames), _Tasks()
-    for run in runs:
-        if run.task_id:
-            tasks.setdefault(run.task_id, []).append(run)
-    if unnamed := sum(not run.task_id for run in runs):
-        notes.append(f"Left out {counted(unnamed, 'run')} with no task_id.")
-    return tasks, notes
-
-
-def _refuse_unlike(before: _Tasks, after: _Tasks, tasks: list[str], spec: ImprovementSpec) -> None:
-    metrics = [goal.metric for goal in spec.predict.improve] + [hold.metric for hold in spec.predict.hold]
-    by_mapping = "Use the same on both sides or, if they do mean the same, add --map OLD=NEW"
-    whole = [[run for task in tasks for run in side[task]] for side in (before, after)]
-    _refuse_if_unlike("the two sides", "boundaries", [{run.boundary for run in runs} for runs in whole], by_mapping)
-    names = [{name for run in runs for name in run.measures} for runs in whole]
-    for metric in metrics:
-        versions = [{name for name in side if _family(name) == _family(metric)} for side in names]
-        if all(versions):
-            _refuse_if_unlike("the two sides", "evaluator versions", versions, by_mapping)
-    for task in tasks:
-        sides, place = (before[task], after[task]), f"task {task}"
-        for what, kind in ("models", MODEL), ("evaluator versions", CASE), ("requirements", REQUIREMENT):
-            if kind != spec.proposal.kind:
-                used = [{run.of_kind(kind) for run in runs} - {""} for runs in sides]
-                _refuse_if_unlike(place, what, used, "Run both sides with the same")
-        for metric in metrics:
-            targets = [{f"{run.measures[metric].target:g}" for run in runs if metric in run.measures} for runs in sides]
-            if all(targets):
-                _refuse_if_unlike(place, f"targets of {metric}", targets, "Give a changed metric a new version")
-
-
-def _family(metric: str) -> str:
-    return METRIC_VERSION.sub("", metric)
-
-
-def _refuse_if_unlike(place: str, what: str, sides: list[set[str]], advice: str) -> None:
-    if sides[0] != sides[1]:
-        old, new = ("; ".join(sorted(side)) or "none" for side in sides)
-        raise InputError(place, f"the {what} differ: {old} in the baseline, {new} in the candidate", advice)
-
-
-def _claim(
-    metric: str,
-    predicted: Literal["improve", "hold"],
-    amount: float,
-    pairs: list[tuple[list[Observation], list[Observation]]],
-) -> Claim:
-    measures = [[[measure for run in runs if (measure := run.measure(metric))] for runs in pair] for pair in pairs]
-    scored = [(old, new) for old, new in measures if old and new]
-    claim = Claim(metric=metric, predicted=predicted, tasks=len(scored))
-    gains = [fmean(m.gap for m in old) - fmean(m.gap for m in new) for old, new in scored]
-    if scored:
-        claim.baseline, claim.candidate = (
-            fmean(fmean(m.value for m in pair[side]) for pair in scored) for side in (0, 1)
-        )
-        claim.gain, claim.low, claim.high = mean_of(gains)
-    if len(scored) < _FEWEST_TASKS or claim.low is None or claim.high is None:
-        claim.reason = f"it is measured on both sides of only {counted(len(scored), 'task')}; it takes {_FEWEST_TASKS}"
-    elif claim.high < 0:
-        claim.outcome, claim.reason = "rejected", "it got worse"
-    elif predicted == "improve" and claim.high <= amount:
-        claim.outcome, claim.reason = "rejected", f"it did not gain more than {amount:g}"
-    elif (unscored := sum(bool(old) and not new for old, new in measures)) > _MOST_UNSCORED * len(scored):
-        # The runs that crashed before they were scored may be the worst.
-        claim.reason = f"the candidate has no score on {counted(unscored, 'task')} where the baseline has"
-    elif predicted == "improve":
-        is_clear = claim.low > amount and sum(gain > 0 for gain in gains) >= _FEWEST_TASKS
-        claim.outcome, claim.reason = (
-            ("supported", "it improved") if is_clear else ("inconclusive", "the gain may be chance")
-        )
-    elif claim.low >= -amount:
-        claim.outcome, claim.reason = "supported", "it held"
+def _tabulate(sides: Sides, matched: dict[str, Sides]) -> Comparison:
+    """Two stretches of live traffic share few tasks, and matching would throw most of their runs away."""
+    paired = _runs_of(matched)
+    if len(matched) >= FEWEST_TASKS and 2 * min(map(len, paired)) >= min(map(len, sides)):
+        sides = paired
     else:
-        claim.reason = f"a loss of more than {amount:g} is not ruled out; run more tasks"
-    return claim
+        matched = {}
+    metrics = metrics_to_show(run.measures for runs in sides for run in runs)
+    likeness.refuse_unlike_scoring(sides, matched, metrics)
+    notes = likeness.notes_on_dependencies(sides)
+    if matched:
+        return Comparison(None, len(matched), [claims.difference_by_task(m, matched.values()) for m in metrics], notes)
+    notes.append("Few tasks match by task_id, so the means are compared. One side may have had the easier tasks.")
+    return Comparison(None, 0, [claims.difference_of_means(metric, sides) for metric in metrics], notes)
+
+
+def _notes_on_bounds(results: list[Claim], runs: list[Observation]) -> Iterator[str]:
+    """A target of 0 or 1 is usually the end of its scale. Any other may have been meant as a limit."""
+    for claim in (claim for claim in results if (claim.high or 0) < 0):
+        measure = next(run.measures[claim.metric] for run in runs if claim.metric in run.measures)
+        if measure.bound is None and measure.target not in (0, 1):
+            bound = "ceiling" if (claim.candidate or 0) < measure.target else "floor"
+            yield (
+                f"{claim.metric} has a target of exactly {measure.target:g}, so a miss on either side counts. "
+                f'If that is a {bound}, add --{bound} {claim.metric}, or record it with bound="{bound}".'
+            )

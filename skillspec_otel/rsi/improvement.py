@@ -14,8 +14,9 @@ from msgspec import Meta, Struct
 
 from skillspec_otel.model.errors import InputError, file_errors
 from skillspec_otel.model.kinds import REQUIREMENT
+from skillspec_otel.model.scores import Bound
 from skillspec_otel.model.text import markdown_text
-from skillspec_otel.rsi.observations import REPEATED_WORK
+from skillspec_otel.rsi.measures import COUNTED
 from skillspec_otel.rsi.rules import Finding
 from skillspec_otel.rsi.trace import Renames, Trace
 
@@ -41,18 +42,22 @@ class Proposal(_Part, kw_only=True):
     version: str | None = None
     change: str
     sources: list[str] = []
+    alternatives: list[str] = []
+    """Other `in` components that the evidence fits as well, the likeliest first."""
 
 
 class Improve(_Part, kw_only=True):
     metric: str
     by: _Amount = 0
     """It must come nearer to its target by more than this."""
+    bound: Bound | None = None
 
 
 class Hold(_Part, kw_only=True):
     metric: str
     tolerance: _Amount
     """The comparison must rule out a loss larger than this."""
+    bound: Bound | None = None
 
 
 class Predict(_Part, kw_only=True):
@@ -64,6 +69,8 @@ class Predict(_Part, kw_only=True):
 
 class ImprovementSpec(_Part, kw_only=True):
     boundary: str | None = None
+    hypothesis: bool = False
+    """No runs without the component, or with another version of it, bear it out."""
     issue: Issue
     proposal: Proposal
     predict: Predict
@@ -82,7 +89,10 @@ class ImprovementSpec(_Part, kw_only=True):
             "Proposal": ([markdown_text(self.proposal.change)], self.proposal.sources),
             "Predict": ([f"- {markdown_text(claim)}" for claim in claims], predict.sources),
         }
-        lines = [f"# Improve {markdown_text(self.proposal.component)}", ""]
+        lines = [
+            f"# {'Hypothesis: improve' if self.hypothesis else 'Improve'} {markdown_text(self.proposal.component)}",
+            "",
+        ]
         for title, (body, sources) in parts.items():
             lines += [f"## {title}", "", *body, "", f"Sources: {', '.join(map(markdown_text, sources))}", ""]
         return "\n".join([*lines, "## Spec", "", "```yaml", self.to_yaml() + "```", ""])
@@ -131,7 +141,7 @@ class _Evidence:
         cited = {*spec.issue.sources, *proposal.sources, *spec.predict.sources}
         versions = proposal.version and [proposal.version, *proposal.version.split("+")]
         self.missing = set(cited)
-        self.metrics = {REPEATED_WORK}
+        self.metrics = set(COUNTED)
         self.requirements: set[str | None] = set()
         self.targets: dict[str, Any] = {}
         """The label of each item of the proposal's component, by source id."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from statistics import fmean
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
 
@@ -13,10 +14,12 @@ from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.scores import VERDICT_METRIC
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import parse_time
-from skillspec_otel.rsi.trace import WORK, Item, Renames, Subject, Trace, is_number, no_whole_trace
+from skillspec_otel.rsi.changing_versions import VersionCount
+from skillspec_otel.rsi.measures import CALL_KINDS, CRASHED, Measure, counted_measures, has_numbers, scored_measure
+from skillspec_otel.rsi.repeats import repeats_among
+from skillspec_otel.rsi.trace import CALLS, Bounds, Item, Renames, Subject, Trace, is_number, no_whole_trace
 
-REPEATED_WORK = "repeated_work/v1"
-"""Counted here, with a target of 0: calls and loads that repeat an earlier one of the run, with the same data."""
+_DEEPEST = 16  # items can name each other as parents in a ring
 
 
 class Component(NamedTuple):
@@ -26,29 +29,31 @@ class Component(NamedTuple):
     """`in`, `out`, or empty if it has no label."""
 
 
-class Measure(Struct, gc=False):
-    value: float
-    target: float
-    weight: float
-    gap: float
-    """The distance from the target, which is the wanted value whichever side it is missed on."""
+class Call(NamedTuple):
     item_id: str
+    component: Component
+    within: tuple[Component, ...]
+    """Those of the items above it."""
 
 
-class Observation(Struct):
+class Observation(Struct, kw_only=True):
     id: str
     boundary: str
     task_id: str | None
+    harness_version: str | None
+    time_ns: int | None
+    """Of its first item that has one."""
     versions: dict[Component, str]
     """Several in one run are joined by `+`."""
     first_items: dict[Component, str]
+    came_later: frozenset[Component]
+    """What first appeared after a model had answered, so that the agent may have chosen it."""
     measures: dict[str, Measure]
-    repeats: dict[str, int]
-    """By subject."""
-    repeated_item: str | None
-    bad_scores: int = 0
-    time_ns: int | None = None
-    """Of its first item that has one."""
+    bad_scores: int
+    calls: dict[str, int]
+    """How many of each kind."""
+    repeats: list[Call]
+    failures: list[Call]
 
     def of_kind(self, kind: str) -> str:
         return ", ".join(sorted(name_of(c.id, version) for c, version in self.versions.items() if c.kind == kind))
@@ -57,11 +62,12 @@ class Observation(Struct):
     def models(self) -> str:
         return self.of_kind(MODEL)
 
-    def measure(self, metric: str) -> Measure | None:
-        if metric == REPEATED_WORK:
-            count = sum(self.repeats.values())
-            return Measure(count, 0, 1, count, self.repeated_item or "")
-        return self.measures.get(metric)
+    @property
+    def has_crashed(self) -> bool:
+        return self.measures[CRASHED].gap > 0
+
+    def chose(self, component: Component) -> bool:
+        return component.kind in CALLS or component in self.came_later
 
 
 def name_of(component_id: str, version: str) -> str:
@@ -74,12 +80,11 @@ class Observed(NamedTuple):
     """On what was left out."""
 
 
-def observe_all(traces: Iterable[Trace], renames: Renames | None) -> Observed:
+def observe_all(traces: Iterable[Trace], renames: Renames | None, bounds: Bounds | None = None) -> Observed:
     observations, notes, left_out = [], [], 0
-    components: dict[tuple[object, ...], tuple[Component, str]] = {}
     for trace in traces:
         if trace.is_whole:
-            observations.append(_observe(trace, renames or {}, components))
+            observations.append(_observe(trace, renames or {}, bounds or {}))
         else:
             left_out += 1
     if left_out:
@@ -88,7 +93,10 @@ def observe_all(traces: Iterable[Trace], renames: Renames | None) -> Observed:
         notes.append(f"Left out {counted(bad, 'score')} with no number for a value or target; `rsi check` names them.")
     if not observations:
         raise no_whole_trace()
-    return Observed(observations, notes + fill_in_model_versions(observations))
+    versions = VersionCount()
+    for run in observations:
+        versions.add_run((c.kind, c.id, version) for c, version in run.versions.items() if c.scope == "in")
+    return Observed(observations, notes + versions.notes() + fill_in_model_versions(observations))
 
 
 def fill_in_model_versions(runs: list[Observation]) -> list[str]:
@@ -118,69 +126,72 @@ def fill_in_model_versions(runs: list[Observation]) -> list[str]:
     return notes
 
 
-def _observe(
-    trace: Trace, renames: Renames, components: dict[tuple[object, ...], tuple[Component, str]]
-) -> Observation:
-    boundary = trace.setting("scope_boundary") or ""
-    run = Observation(trace.id, renames.get(boundary, boundary), trace.setting("task_id"), {}, {}, {}, {}, None)
+def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
+    items = list(trace.items())
     scores: dict[str, list[Item]] = {}
-    several: dict[Component, set[str]] = {}
-    work_done: set[tuple[str, bytes]] = set()
-    for item in trace.items():
-        if run.time_ns is None and item.time:
-            run.time_ns = parse_time(item.time)
+    versions: dict[Component, set[str]] = {}
+    first_items: dict[Component, Item] = {}
+    for item in items:
         if item.is_evaluation:
             if type(item.score) is dict and type(name := item.score.get("name")) is str:
                 scores.setdefault(renames.get(name, name), []).append(item)
-                run.bad_scores += name != VERDICT_METRIC and not _has_numbers(item)
-        elif type(item.subject) is Subject and type(item.kind) is str and item.subject.id is not None:
-            key = (item.kind, item.subject, item.scope if item.scope in ("in", "out") else "")
-            if key not in components:  # one object for all runs, to save memory
-                components[key] = Component(item.kind, str(item.subject.id), key[2]), item.version or ""
-            component, version = components[key]
-            if component not in run.versions:
-                run.versions[component], run.first_items[component] = version, intern(str(item.item_id))
-            elif not run.versions[component]:  # a call that failed, say, did not tell its version
-                run.versions[component] = version
-            elif version and version != run.versions[component]:
-                several.setdefault(component, {run.versions[component]}).add(version)
-            if item.kind in WORK:
-                work = (component.id, bytes(item.data))
-                if item.same_arguments_as if item.tool_class else work in work_done:
-                    run.repeats[component.id] = run.repeats.get(component.id, 0) + 1
-                    run.repeated_item = run.repeated_item or str(item.item_id)
-                work_done.add(work)
-    run.versions |= {component: "+".join(sorted(found)) for component, found in several.items()}
-    run.measures = {name: measure for name, items in scores.items() if (measure := _measure(name, items))}
-    return run
-
-
-def _has_numbers(item: Item) -> bool:
-    return is_number(item.score.get("value")) and is_number(item.score.get("target"))
-
-
-def _latest_verdict(items: list[Item]) -> list[Item]:
-    """Nothing, if that cannot be told: the first release did not say when it published one."""
-
-    def order(item: Item) -> tuple[int, int]:
-        return parse_time(item.published) or 0, item.records if type(item.records) is int else 0
-
-    last = max(map(order, items))
-    latest = [item for item in items if order(item) == last]
-    return latest[:1] if all(item.score == latest[0].score for item in latest) else []
-
-
-def _measure(name: str, items: list[Item]) -> Measure | None:
-    """The mean of a run's scores on one metric; of published verdicts, the latest."""
-    items = list(filter(_has_numbers, _latest_verdict(items) if name == VERDICT_METRIC else items))
-    if not items:
-        return None
-    pairs = [(item.score["value"], item.score["target"]) for item in items]
-    weight = items[0].score.get("weight")
-    return Measure(
-        fmean([value for value, _ in pairs]),
-        pairs[0][1] if len({target for _, target in pairs}) == 1 else fmean(target for _, target in pairs),
-        weight if is_number(weight) else 1,
-        fmean([abs(value - target) for value, target in pairs]),
-        str(items[0].item_id),
+        elif component := _component_of(item):
+            first_items.setdefault(component, item)
+            versions.setdefault(component, set()).add(item.version or "")
+    scored = {name: scored_measure(name, evaluations, bounds.get(name)) for name, evaluations in scores.items()}
+    repeats, calls = repeats_among(items), [item for item in items if item.kind in CALL_KINDS]
+    boundary = trace.setting("scope_boundary") or ""
+    return Observation(
+        id=trace.id,
+        boundary=renames.get(boundary, boundary),
+        task_id=trace.setting("task_id"),
+        harness_version=trace.setting("harness_version"),
+        time_ns=next(filter(None, (parse_time(item.time) for item in items if item.time)), None),
+        # A call that failed, say, did not tell its version.
+        versions={component: intern("+".join(sorted(found - {""}))) for component, found in versions.items()},
+        first_items={component: intern(str(item.item_id)) for component, item in first_items.items()},
+        came_later=_after_first_answer(first_items, calls),
+        measures=counted_measures(items, repeats) | {name: measure for name, measure in scored.items() if measure},
+        bad_scores=sum(not has_numbers(item) for name in scores if name != VERDICT_METRIC for item in scores[name]),
+        calls=dict(Counter(intern(call.kind) for call in calls)),
+        repeats=_in_their_places(repeats or [], items),
+        failures=_in_their_places([call for call in calls if call.error_type], items),
     )
+
+
+def _component_of(item: Item) -> Component | None:
+    if type(item.subject) is not Subject or type(item.kind) is not str or item.subject.id is None:
+        return None
+    return _shared_component(item.kind, str(item.subject.id), item.scope if item.scope in ("in", "out") else "")
+
+
+_shared_component = lru_cache(maxsize=4096)(Component)  # one object for all runs, to save memory
+
+
+def _after_first_answer(first_items: dict[Component, Item], calls: list[Item]) -> frozenset[Component]:
+    """A model item with no duration or tokens only says which model is in use, and is no answer."""
+    answers_ns = [
+        start_ns + (call.duration_ms * 1e6 if is_number(call.duration_ms) else 0)
+        for call in calls
+        if call.kind == MODEL and (call.duration_ms or call.output_tokens) and (start_ns := parse_time(call.time))
+    ]
+    if not answers_ns:
+        return frozenset()
+    first_ns = min(answers_ns)
+    return frozenset(component for component, item in first_items.items() if (parse_time(item.time) or 0) > first_ns)
+
+
+def _in_their_places(calls: list[Item], items: list[Item]) -> list[Call]:
+    by_id = {str(item.item_id): item for item in items} if calls else {}
+
+    def ancestors(item: Item) -> Iterator[Item]:
+        for _ in range(_DEEPEST):
+            if (parent := by_id.get(str(item.parent_id))) is None:
+                return
+            yield (item := parent)
+
+    return [
+        Call(str(call.item_id), component, tuple(filter(None, map(_component_of, ancestors(call)))))
+        for call in calls
+        if (component := _component_of(call))
+    ]

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from skillspec_otel.conventions.boundary import shared_kind_like
-from skillspec_otel.model.scores import VERDICT_METRIC
+from skillspec_otel.model.scores import BOUNDS, VERDICT_METRIC
 from skillspec_otel.model.times import parse_time
+from skillspec_otel.rsi.changing_versions import VersionCount
 from skillspec_otel.rsi.trace import ACTIONS, METRIC_VERSION, Item, Trace, is_number
 
 _GROUPINGS = ("turn", "run")
@@ -27,15 +28,26 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 def check(traces: Iterable[Trace]) -> list[Finding]:
-    return [finding for trace in traces for finding in _check_trace(trace)]
+    return check_with_notes(traces)[0]
 
 
-def _check_trace(trace: Trace) -> Iterator[Finding]:
+def check_with_notes(traces: Iterable[Trace]) -> tuple[list[Finding], list[str]]:
+    """The notes are on what breaks no rule, but keeps the loop from working."""
+    findings: list[Finding] = []
+    versions = VersionCount()
+    for trace in traces:
+        items = list(trace.items())
+        findings += _check_trace(trace, items)
+        versions.add_run((str(i.kind), i.subject_id or "", i.version or "") for i in items if i.scope == "in")
+    return findings, versions.notes()
+
+
+def _check_trace(trace: Trace, items: list[Item]) -> Iterator[Finding]:
     yield from (Finding(trace.id, *fault) for fault in _header_faults(trace))
     parents: dict[str, str] = {}
     labels_below: dict[str, set[str]] = {}
     undecided: list[Item] = []  # whether these may have a label depends on their children
-    for number, item in enumerate(trace.items(), 1):
+    for number, item in enumerate(items, 1):
         item_id = f"#{number}" if item.item_id in (None, "") else str(item.item_id)
         parent_id = "" if item.parent_id is None else str(item.parent_id)
         faults = _item_faults(item, trace)
@@ -112,6 +124,8 @@ def _score_faults(item: Item) -> list[tuple[str, str]]:
     faults = [("bad_score", f"its {key} is not a finite number") for key in wrong]
     if "weight" in score and not (is_number(score["weight"]) and score["weight"] > 0):
         faults.append(("bad_score", "its weight is not a number above 0"))
+    if score.get("bound") not in (None, *BOUNDS):
+        faults.append(("bad_score", 'its bound is neither "ceiling" nor "floor"'))
     if not METRIC_VERSION.search(name):
         faults.append(("unversioned_metric", "its name has no version, such as /v1"))
     return faults

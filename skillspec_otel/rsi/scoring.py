@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from skillspec_otel.model.kinds import MODEL
+from skillspec_otel.model.scores import Bound
+from skillspec_otel.rsi.changing_versions import is_ever_changing
+from skillspec_otel.rsi.measures import metrics_to_show
 from skillspec_otel.rsi.observations import Component, Observation, name_of, observe_all
 from skillspec_otel.rsi.stats import np, score_of
-from skillspec_otel.rsi.trace import Renames, Trace
+from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 
 
 class Score(Struct):
     boundary: str
     metric: str
     target: float
+    bound: Bound | None
     by: str
     """`all`, `model`, or the kind of an `in` component."""
     group: str
@@ -34,9 +38,9 @@ class Scores(Struct):
     notes: list[str]
 
 
-def scores(traces: Iterable[Trace], *, renames: Renames | None = None) -> Scores:
+def scores(traces: Iterable[Trace], *, renames: Renames | None = None, bounds: Bounds | None = None) -> Scores:
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
-    observed = observe_all(traces, renames)
+    observed = observe_all(traces, renames, bounds)
     result = Scores([], observed.notes)
     by_boundary: dict[str, list[Observation]] = {}
     for run in observed.runs:
@@ -56,26 +60,28 @@ def _groups(runs: list[Observation]) -> dict[tuple[str, str], list[int]]:
         models[run.models].append(index)
         for used in run.versions.items():
             holders[used].append(index)
-    in_scope = [(c, v, rows) for (c, v), rows in sorted(holders.items()) if c.scope == "in" and c.kind != MODEL]
-    return {
-        ("all", ""): list(range(len(runs))),
-        **{(component.kind, name_of(component.id, version)): rows for component, version, rows in in_scope},
-        **{("model", name): rows for name, rows in sorted(models.items()) if name},
-    }
+    versions, users = Counter(c for c, _ in holders), Counter(c for run in runs for c in run.versions)
+    groups = {("all", ""): list(range(len(runs)))}
+    for (component, version), rows in sorted(holders.items()):
+        if component.scope == "in" and component.kind != MODEL:
+            shown = "" if is_ever_changing(versions[component], users[component]) else version
+            groups.setdefault((component.kind, name_of(component.id, shown)), []).extend(rows)
+    return groups | {("model", name): rows for name, rows in sorted(models.items()) if name}
 
 
 def _scores_under(boundary: str, runs: list[Observation]) -> Iterator[Score]:
     groups = {name: np.array(rows) for name, rows in _groups(runs).items()}
-    for metric in sorted({metric for run in runs for metric in run.measures}):
+    for metric in metrics_to_show(run.measures for run in runs):
         measures = [run.measures.get(metric) for run in runs]
-        table = np.array([(m.value, m.target, m.gap) if m else (np.nan,) * 3 for m in measures], dtype=float)
-        for target in sorted({measure.target for measure in measures if measure}):
+        table = np.array([(m.value, m.gap) if m else (np.nan, np.nan) for m in measures], dtype=float)
+        for target, bound in sorted(
+            {(m.target, m.bound) for m in measures if m}, key=lambda goal: (goal[0], goal[1] or "")
+        ):
+            has_this_goal = np.array([m is not None and m.target == target and m.bound == bound for m in measures])
             for (by, group), rows in groups.items():
-                values, targets, gaps = table[rows].T
-                own, unmeasured = targets == target, int(np.isnan(targets).sum())
-                score = Score(
-                    boundary, metric, target, by, group, int(own.sum()), unmeasured, int((gaps[own] == 0).sum())
-                )
+                (values, gaps), own = table[rows].T, has_this_goal[rows]
+                counts = int(own.sum()), int(np.isnan(values).sum()), int((gaps[own] == 0).sum())
+                score = Score(boundary, metric, target, bound, by, group, *counts)
                 if score.measured:
                     score.mean, score.low, score.high = score_of(values[own].tolist())
                 yield score

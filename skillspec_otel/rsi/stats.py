@@ -16,7 +16,7 @@ except ImportError:
         "rsi", "its statistics need scipy", "Run `pip install scipy`, or with pipx, `pipx inject skillspec-otel scipy`"
     ) from None
 
-__all__ = ["Array", "Effect", "Estimate", "effect_within", "mean_of", "np", "score_of"]
+__all__ = ["Array", "Effect", "Estimate", "effect_between", "effect_within", "mean_of", "np", "score_of"]
 
 Array = np.ndarray[Any, Any]
 _TINY = 1e-9
@@ -60,8 +60,11 @@ class Effect(NamedTuple):
 def effect_within(strata: Any, feature: Array, outcome: Array, besides: Array | None = None) -> Effect | None:
     """How much higher the outcome is with the feature, comparing only runs in one stratum, and allowing for `besides`.
 
-    This is least squares with a fixed effect for each stratum. None if too few runs differ in the feature there.
+    This is least squares with a fixed effect for each stratum. None if too few runs differ in the feature there, or
+    none in the outcome.
     """
+    if not len(outcome) or not np.ptp(outcome):
+        return None
     sizes = np.maximum(np.bincount(strata), 1)
 
     def centred(values: Array) -> Array:
@@ -88,3 +91,10 @@ def effect_within(strata: Any, feature: Array, outcome: Array, besides: Array | 
     return Effect(
         Estimate(slope, slope - margin, slope + margin), slope / error, float(special.stdtr(freedom, -slope / error))
     )
+
+
+def effect_between(first: Array, second: Array) -> Effect | None:
+    """How much higher the second sample is than the first. NaN, for unmeasured, is left out."""
+    outcome, is_second = np.concatenate([first, second]), np.repeat([0.0, 1.0], [len(first), len(second)])
+    measured = ~np.isnan(outcome)
+    return effect_within(np.zeros(int(measured.sum()), dtype=int), is_second[measured], outcome[measured])

@@ -14,10 +14,12 @@ from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.kinds import CASE, MODEL, PROMPT, REQUIREMENT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.records import RSI, Fields, fields_of, is_rsi_header
 from skillspec_otel.model.run import RecordedRun
-from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
+from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE, Bound
 from skillspec_otel.runs import trust
 
-WORK = (TOOL, SERVICE, SKILL)
+CALLS = (TOOL, SERVICE)
+"""What an agent chooses to do, as against what it is given."""
+WORK = (*CALLS, SKILL)
 ACTIONS = frozenset([MODEL, PROMPT, REQUIREMENT, CASE, *WORK])
 """The shared kinds that take a label."""
 
@@ -25,6 +27,8 @@ METRIC_VERSION = re.compile(r"[/@:]v?\d[\w.-]*\Z")
 
 Renames = Mapping[str, str]
 """Metric names and boundary ids that the owner declares to be the same as others."""
+Bounds = Mapping[str, Bound]
+"""Metrics whose target the owner declares to be a ceiling or a floor, whatever their scores say."""
 
 
 class Subject(Struct, frozen=True, gc=False):
@@ -44,9 +48,15 @@ class Item(Struct, gc=False):
     subject: Subject | str | int | float | list[Any] | bool | None = None
     score: Any = field(name=SCORE, default=None)
     data: msgspec.Raw = msgspec.Raw()
-    # Only a call that a hook saw has these, and it has no data.
+    # A call that a hook saw has a class. Its arguments were seen too.
     tool_class: Any = None
+    arguments_seen: Any = None
     same_arguments_as: Any = None
+    error_type: Any = None
+    duration_ms: Any = None
+    input_tokens: Any = None
+    output_tokens: Any = None
+    cost_usd: Any = None
     # Only a published verdict has these: when, and on how many of the run's records.
     published: Any = None
     records: Any = None

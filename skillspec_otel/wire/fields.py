@@ -113,6 +113,7 @@ RSI_ITEM: Final[Table] = {
         "value": Field(keys.EVALUATION_VALUE, float),
         "target": Field("harness_rsi.evaluation.target", float),
         "weight": Field("harness_rsi.evaluation.weight", float),
+        "bound": Field("harness_rsi.evaluation.bound"),
     },
     "duration_ms": Field(keys.DURATION_MS, float),
     "error_type": Field("harness_rsi.item.error_type"),

@@ -1,0 +1,133 @@
+"""How one metric differs between a baseline and a candidate, and whether that bears out what was predicted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Literal
+
+from msgspec import Struct
+
+from skillspec_otel.model.text import counted
+from skillspec_otel.rsi.likeness import Sides
+from skillspec_otel.rsi.measures import CRASHED, Measure
+from skillspec_otel.rsi.observations import Observation
+from skillspec_otel.rsi.stats import effect_between, mean_of, np
+
+Outcome = Literal["supported", "rejected", "inconclusive"]
+Prediction = Literal["improve", "hold"]
+
+FEWEST_TASKS = 6  # fewer could all come out one way by chance more often than 1 time in 40
+_MOST_UNSCORED = 0.05
+_MOST_NEW_CRASHES = 0.05
+
+
+class Claim(Struct, kw_only=True):
+    metric: str
+    predicted: Prediction | None = None
+    outcome: Outcome | None = None
+    """Like `predicted`, it is None with no spec."""
+    reason: str = ""
+    tasks: int
+    """Where tasks are not matched, the runs measured on the smaller side."""
+    baseline: float | None = None
+    candidate: float | None = None
+    gain: float | None = None
+    """How much nearer to the target the candidate is, with its 95% interval."""
+    low: float | None = None
+    high: float | None = None
+
+
+class _Pairs:
+    """The tasks that both sides measured on a metric."""
+
+    def __init__(self, metric: str, tasks: Iterable[Sides], predicted: Prediction | None) -> None:
+        measures = [(_measures(old, metric), _measures(new, metric)) for old, new in tasks]
+        scored = [(old, new) for old, new in measures if old and new]
+        self.unscored = sum(bool(old) and not new for old, new in measures)
+        # To hold is to stay within a ceiling or a floor. Anything else also counts what is gained within it.
+        self.gains = [_gap(old, predicted != "hold") - _gap(new, predicted != "hold") for old, new in scored]
+        self.claim = claim = Claim(metric=metric, predicted=predicted, tasks=len(scored))
+        if scored:
+            claim.baseline, claim.candidate = (fmean([_value(pair[side]) for pair in scored]) for side in (0, 1))
+            claim.gain, claim.low, claim.high = mean_of(self.gains)
+
+
+def _measures(runs: list[Observation], metric: str) -> list[Measure]:
+    return [run.measures[metric] for run in runs if metric in run.measures]
+
+
+def _gap(measures: list[Measure], is_signed: bool) -> float:
+    return sum(measure.signed_gap if is_signed else measure.gap for measure in measures) / len(measures)
+
+
+def _value(measures: list[Measure]) -> float:
+    return sum(measure.value for measure in measures) / len(measures)
+
+
+def tested(metric: str, predicted: Prediction, amount: float, tasks: Iterable[Sides]) -> Claim:
+    """`amount` is the least gain of a metric that should improve, or the tolerance of one that should hold."""
+    pairs = _Pairs(metric, tasks, predicted)
+    pairs.claim.outcome, pairs.claim.reason = _outcome(pairs, amount)
+    return pairs.claim
+
+
+def _outcome(pairs: _Pairs, amount: float) -> tuple[Outcome, str]:
+    claim = pairs.claim
+    should_improve = claim.predicted == "improve"
+    if claim.tasks < FEWEST_TASKS or claim.low is None or claim.high is None:
+        measured = counted(claim.tasks, "task")
+        return "inconclusive", f"it is measured on both sides of only {measured}; it takes {FEWEST_TASKS}"
+    if claim.high < (0 if should_improve else -amount):
+        return "rejected", "it moved away from its target" + ("" if should_improve else f" by more than {amount:g}")
+    if should_improve and claim.high <= amount:
+        return "rejected", f"it did not gain more than {amount:g}"
+    if pairs.unscored > _MOST_UNSCORED * claim.tasks:  # the runs that were not scored may be the worst
+        return "inconclusive", f"the candidate has no score on {counted(pairs.unscored, 'task')} where the baseline has"
+    if should_improve:
+        is_clear = claim.low > amount and sum(gain > 0 for gain in pairs.gains) >= FEWEST_TASKS
+        return ("supported", "it improved") if is_clear else ("inconclusive", "the gain may be chance")
+    if claim.low >= -amount:
+        return "supported", "it held"
+    return "inconclusive", f"a loss of more than {amount:g} is not ruled out; run more tasks"
+
+
+def on_crashes(tasks: Iterable[Sides]) -> Claim:
+    """Every spec claims that no more runs crash, whether it says so or not."""
+    claim = _Pairs(CRASHED, tasks, "hold").claim
+    if claim.high is not None and claim.high < 0 and claim.tasks >= FEWEST_TASKS:
+        claim.outcome, claim.reason = "rejected", "more runs crash"
+    elif (claim.gain or 0) < -_MOST_NEW_CRASHES:
+        claim.outcome, claim.reason = "inconclusive", "more runs crashed, which may be chance; run more tasks"
+    else:
+        claim.outcome, claim.reason = "supported", "it held"
+    return claim
+
+
+def difference_by_task(metric: str, tasks: Iterable[Sides]) -> Claim:
+    return _described(_Pairs(metric, tasks, None).claim)
+
+
+def difference_of_means(metric: str, sides: Sides) -> Claim:
+    old, new = (_measures(runs, metric) for runs in sides)
+    claim = Claim(metric=metric, tasks=min(len(old), len(new)))
+    claim.baseline, claim.candidate = (_value(measures) if measures else None for measures in (old, new))
+    if old and new:
+        old_gaps, new_gaps = (np.array([measure.signed_gap for measure in measures]) for measures in (old, new))
+        effect = effect_between(new_gaps, old_gaps)
+        claim.gain, claim.low, claim.high = (
+            effect.estimate if effect else (_gap(old, True) - _gap(new, True), None, None)
+        )
+    return _described(claim)
+
+
+def _described(claim: Claim) -> Claim:
+    if claim.tasks < FEWEST_TASKS:
+        claim.reason = "too few to tell"
+    elif (claim.low or 0) > 0:
+        claim.reason = "better"
+    elif (claim.high or 0) < 0:
+        claim.reason = "worse"
+    else:
+        claim.reason = "no clear difference"
+    return claim

@@ -1,0 +1,129 @@
+"""A run's result on each metric: those that it was scored on, and those that are counted from its items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from statistics import fmean
+
+from msgspec import Struct
+
+from skillspec_otel.model.kinds import MODEL, RUN
+from skillspec_otel.model.scores import BOUNDS, VERDICT_METRIC, Bound
+from skillspec_otel.model.times import parse_time
+from skillspec_otel.rsi.trace import WORK, Item, is_number
+
+REPEATED_WORK = "repeated_work/v1"
+CRASHED = "run.crashed/v1"
+FAILED_CALLS = "run.failed_calls/v1"
+TOKENS = "run.tokens/v1"
+COST = "run.cost_usd/v1"
+DURATION = "run.duration_ms/v1"
+
+WASTE = (CRASHED, FAILED_CALLS, REPEATED_WORK)
+"""Less of these is always better."""
+EFFORT = (TOKENS, COST, DURATION)
+"""More of these may be the price of better work."""
+COUNTED = WASTE + EFFORT
+
+CALL_KINDS = (MODEL, *WORK)
+
+
+class Measure(Struct, frozen=True, gc=False):
+    value: float
+    gap: float
+    """By how much the target is missed."""
+    item_id: str = ""
+    target: float = 0
+    bound: Bound | None = "ceiling"
+    weight: float = 0
+    """It is 0 only for what is counted, so that the owner's own scores come first."""
+
+    @property
+    def signed_gap(self) -> float:
+        """It is below 0 by as much as the value has to spare within a ceiling or a floor."""
+        return self.gap or (-abs(self.value - self.target) if self.bound else 0)
+
+
+_ZERO = Measure(0, 0)
+
+
+def metrics_to_show(of_runs: Iterable[dict[str, Measure]]) -> list[str]:
+    """Each that was scored, and then each counted one that is not 0 in every run."""
+    seen = {metric for measures in of_runs for metric, measure in measures.items() if measure.weight or measure.value}
+    return sorted(seen.difference(COUNTED)) + [metric for metric in COUNTED if metric in seen]
+
+
+def has_numbers(evaluation: Item) -> bool:
+    return is_number(evaluation.score.get("value")) and is_number(evaluation.score.get("target"))
+
+
+def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> Measure | None:
+    """The mean of a run's scores on one metric; of published verdicts, the latest."""
+    evaluations = list(filter(has_numbers, _latest_verdict(evaluations) if name == VERDICT_METRIC else evaluations))
+    if not evaluations:
+        return None
+    first = evaluations[0].score
+    bound = bound or (first["bound"] if first.get("bound") in BOUNDS else None)
+    values, targets = ([item.score[member] for item in evaluations] for member in ("value", "target"))
+    return Measure(
+        value=fmean(values),
+        gap=fmean([_gap(value, target, bound) for value, target in zip(values, targets, strict=True)]),
+        item_id=str(evaluations[0].item_id),
+        target=targets[0] if len(set(targets)) == 1 else fmean(targets),
+        bound=bound,
+        weight=first["weight"] if is_number(first.get("weight")) else 1,
+    )
+
+
+def _gap(value: float, target: float, bound: Bound | None) -> float:
+    is_within = (bound == "ceiling" and value < target) or (bound == "floor" and value > target)
+    return 0 if is_within else abs(value - target)
+
+
+def _latest_verdict(items: list[Item]) -> list[Item]:
+    """Nothing, if that cannot be told: the first release did not say when it published one."""
+
+    def order(item: Item) -> tuple[int, int]:
+        return parse_time(item.published) or 0, item.records if type(item.records) is int else 0
+
+    last = max(map(order, items))
+    latest = [item for item in items if order(item) == last]
+    return latest[:1] if all(item.score == latest[0].score for item in latest) else []
+
+
+def counted_measures(items: list[Item], repeats: list[Item] | None) -> dict[str, Measure]:
+    """A metric is absent where the items do not tell it."""
+    failures = [item for item in items if item.error_type]
+    crashes = [item for item in failures if item.kind == RUN]
+    measures = {
+        CRASHED: _count(crashes[:1]),
+        FAILED_CALLS: _count([item for item in failures if item.kind in CALL_KINDS]),
+    }
+    if repeats is not None:
+        measures[REPEATED_WORK] = _count(repeats)
+    if crashes:  # it did not do the whole job, and must not look cheap or quick for that
+        return measures
+    answered = [item for item in items if item.kind == MODEL and not item.error_type]
+    amounts = {
+        TOKENS: _total([tokens for call in answered for tokens in (call.input_tokens, call.output_tokens)]),
+        COST: _total([call.cost_usd for call in answered]),
+        DURATION: _duration_ms(items),
+    }
+    return measures | {name: Measure(amount, amount) for name, amount in amounts.items() if amount is not None}
+
+
+def _count(items: list[Item]) -> Measure:
+    return Measure(len(items), len(items), str(items[0].item_id)) if items else _ZERO
+
+
+def _total(amounts: list[float]) -> float | None:
+    return sum(amounts) if amounts and all(map(is_number, amounts)) else None
+
+
+def _duration_ms(items: list[Item]) -> float | None:
+    """From the start of the first timed item to the end of the last."""
+    timed = [(parse_time(item.time), item.duration_ms) for item in items if item.duration_ms is not None]
+    periods = [(start_ns / 1e6, took_ms) for start_ns, took_ms in timed if start_ns and is_number(took_ms)]
+    if not periods:
+        return None
+    return round(float(max(start + took for start, took in periods) - min(periods)[0]), 3)

@@ -1,0 +1,54 @@
+"""Finds the calls that repeat an earlier one. Arguments that are unknown are never the same."""
+
+from __future__ import annotations
+
+import msgspec
+
+from skillspec_otel.rsi.trace import CALLS, WORK, Item
+from skillspec_otel.wire.keys import MASK
+
+_NO_ARGUMENTS = frozenset(["result", "results", "output", "response", "status", "ok", "success", "error", "exit_code"])
+
+
+def repeats_among(items: list[Item]) -> list[Item] | None:
+    """None if that cannot be told. Trying a call again after it failed is no repeat."""
+    calls = [item for item in items if item.kind in WORK]
+    return _known_repeats(calls) or (None if _may_hide_repeats(calls) else [])
+
+
+def _known_repeats(calls: list[Item]) -> list[Item]:
+    repeats = []
+    latest: dict[object, Item] = {}  # the latest call with some arguments: by its data, and by the first one's id
+    for call in calls:
+        first_id = str(call.same_arguments_as or call.item_id)
+        earlier = latest.get(first_id) if call.same_arguments_as else None
+        latest[first_id] = call
+        if call.data:
+            same_data = (call.subject_id, bytes(call.data))
+            if same_data in latest and _holds_arguments(same_data[1]):
+                earlier = latest[same_data]
+            latest[same_data] = call
+        if (earlier and not earlier.error_type) or (call.same_arguments_as and not earlier):
+            repeats.append(call)
+    return repeats
+
+
+def _may_hide_repeats(calls: list[Item]) -> bool:
+    called = set()
+    for call in (call for call in calls if call.kind in CALLS):
+        if call.subject_id in called and not (
+            call.arguments_seen or call.tool_class or _holds_arguments(bytes(call.data))
+        ):
+            return True
+        called.add(call.subject_id)
+    return False
+
+
+def _holds_arguments(data: bytes) -> bool:
+    """Two calls can be masked alike, or have the same result, and yet differ."""
+    if not data or MASK.encode() in data:
+        return False
+    try:
+        return not _NO_ARGUMENTS.issuperset(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+    except msgspec.ValidationError:
+        return data not in (b"null", b"true", b"false", b'""', b"[]")

@@ -1,0 +1,189 @@
+"""Counted metrics, bounds, and `rsi compare` with and without a spec."""
+
+import random
+
+import pytest
+
+from skillspec_otel import InputError, Recorder, import_runs, read_traces, rsi
+from skillspec_otel.rsi.improvement import parse_spec
+from tests.simulation import SPEC, at, call, saved, sides, trace
+from tests.support.command import cli
+
+CRASH = ("run", None, None, None, {"error_type": "RuntimeError"})
+
+
+def model(**fields):
+    return "model.invoke", "out", "model-x", "new", fields
+
+
+def means(*parts):
+    return {score.metric: score.mean for score in rsi.scores([trace("a", parts, {})]).scores if score.by == "all"}
+
+
+def test_metrics_are_counted_from_the_items():
+    assert means(
+        model(**at(0), duration_ms=500, input_tokens=10, output_tokens=5, cost_usd=0.25),
+        call("search", "q", **at(0, 1), duration_ms=100, error_type="Timeout"),
+        call("search", "q", **at(0, 2), duration_ms=100),
+        call("search", "q", **at(0, 2), duration_ms=100),
+        model(**at(0, 3), duration_ms=500, input_tokens=20, output_tokens=5, cost_usd=0.5),
+    ) == {
+        "run.tokens/v1": 40,
+        "run.cost_usd/v1": 0.75,
+        "run.duration_ms/v1": 3500,
+        "run.failed_calls/v1": 1,
+        "repeated_work/v1": 1,
+    }
+
+
+def test_a_total_is_unknown_if_one_call_does_not_tell_its_part():
+    assert means(model(input_tokens=10, output_tokens=5, cost_usd=1), model(cost_usd=1)) == {"run.cost_usd/v1": 2}
+
+
+def test_a_run_that_crashed_does_not_look_cheap():
+    assert means(model(input_tokens=10, output_tokens=5), CRASH) == {"run.crashed/v1": 1}
+
+
+def spec_holding(hold):
+    text = (
+        "{issue: {summary: s}, proposal: {component: c, change: c}, predict: {improve: [{metric: a/v1}], hold: [%s]}}"
+    )
+    return parse_spec("# YAML\n" + text % hold, "the test")
+
+
+def scored_sides(old, new, **goal):
+    """The candidate is better on a/v1. Both are also scored on b/v1."""
+    rng = random.Random(1)
+    return [
+        [trace(str(n), [], {"a/v1": a, "b/v1": {"value": b + rng.random(), **goal}}, task_id=str(n)) for n in range(12)]
+        for a, b in ((0.3, old), (0.9, new))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "goal", "stated", "outcome"),
+    [
+        (1901, 611, {"target": 2000, "bound": "ceiling"}, "", "supported"),
+        (1901, 611, {"target": 2000}, "bound: ceiling", "supported"),
+        (1901, 2500, {"target": 2000, "bound": "ceiling"}, "", "rejected"),
+        (1901, 611, {"target": 2000, "bound": "floor"}, "", "rejected"),
+        (2100, 9000, {"target": 2000}, "bound: floor", "supported"),
+        (1000, 1010, {"target": 0}, "", "supported"),
+        (1000, 1110, {"target": 0}, "", "rejected"),
+    ],
+)
+def test_a_metric_holds_within_its_bound_and_tolerance(old, new, goal, stated, outcome):
+    spec = spec_holding(f"{{metric: b/v1, tolerance: 100, {stated}}}")
+    assert rsi.compare(*scored_sides(old, new, **goal), spec).outcome == outcome
+
+
+def test_a_target_that_may_be_a_ceiling_gets_advice_that_works(tmp_path):
+    paths = [
+        saved(side, tmp_path / name) for side, name in zip(scored_sides(1901, 611, target=2000), "ab", strict=True)
+    ]
+    (tmp_path / "spec").write_text(spec_holding("{metric: b/v1, tolerance: 100}").to_yaml())
+    assert "add --ceiling b/v1" in cli("rsi", "compare", *paths, "--spec", tmp_path / "spec", code=1).stderr
+    cli("rsi", "compare", *paths, "--spec", tmp_path / "spec", "--ceiling", "b/v1")
+    assert cli("rsi", "compare", *paths, "--ceiling", "b/v1", "--json").json["claims"][1]["reason"] == "better"
+
+
+def test_a_bound_is_recorded_and_travels(tmp_path):
+    recorder = Recorder(trace_dir=tmp_path / "runs", send="never", strict=True)
+    with recorder.run("a") as run:
+        run.evaluate("latency_ms/v1", 600, target=2000, bound="ceiling")
+        with pytest.raises(InputError, match="Write ceiling or floor"):
+            Recorder(strict=True).evaluate("a", "latency_ms/v1", 600, target=2000, bound="max")
+    cli("export", tmp_path / "runs", "--to", tmp_path / "spans")
+    cli("evaluate", "a", "recall/v1", "0.9", "--target=0.8", "--bound=floor", "--to", tmp_path / "spans")
+    import_runs(tmp_path / "spans", out=tmp_path / "out")
+    scores = rsi.scores(read_traces(tmp_path / "out")).scores
+    assert [(score.bound, score.on_target) for score in scores] == [("ceiling", 1), ("floor", 1)]
+
+
+def replaced(side, number, *parts):
+    side[number] = trace(f"run-{number}", parts, {}, task_id=f"task-{number}")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [CRASH],
+        [("model.invoke", "out", "model-x", None, {"error_type": "RateLimitError"}), CRASH],
+        [model(error_type="RateLimitError"), ("model.invoke", "out", "fallback", "1")],
+    ],
+    ids=["before any call", "in a call", "with a fallback"],
+)
+def test_one_run_that_goes_wrong_does_not_stop_a_comparison(parts):
+    baseline, candidate = sides(1, gain=0.2)
+    replaced(candidate, 0, *parts)
+    assert rsi.compare(baseline, candidate, SPEC).outcome == "supported"
+
+
+def test_a_side_that_always_fell_back_to_another_model_is_refused():
+    baseline, candidate = sides(1, gain=0.2)
+    for number in range(len(candidate)):
+        replaced(candidate, number, model(error_type="NotFound"), ("model.invoke", "out", "fallback", "1"))
+    with pytest.raises(InputError, match="models differ"):
+        rsi.compare(baseline, candidate, SPEC)
+
+
+@pytest.mark.parametrize(("crashes", "outcome"), [(3, "inconclusive"), (10, "rejected")])
+def test_crashes_count_against_a_candidate(crashes, outcome):
+    baseline, candidate = sides(1, gain=0.2)
+    for number in range(crashes):
+        replaced(candidate, number, model(), CRASH)
+    result = rsi.compare(baseline, candidate, SPEC)
+    assert (result.outcome, result.claims[-1].metric, result.claims[-1].outcome) == (outcome, "run.crashed/v1", outcome)
+
+
+@pytest.mark.parametrize("has_task_ids", [True, False])
+def test_with_no_spec_every_metric_is_tabulated(has_task_ids):
+    baseline, candidate = sides(1, gain=0.2, model="newer")
+    for run in () if has_task_ids else candidate:
+        del run.header["task_id"]
+    result = rsi.compare(baseline, candidate)
+    assert (result.outcome, result.tasks) == (None, 40 * has_task_ids)
+    assert {c.metric: c.reason for c in result.claims} == {
+        "correct/v1": "no clear difference",
+        "efficiency/v1": "better",
+    }
+    assert "the models differ: model-x@new in the baseline, model-x@newer in the candidate" in result.notes[0]
+
+
+def versioned(path, times):
+    """One file, with a version for each of `times`. All but the first are better."""
+    traces = [
+        trace(
+            f"{version}-{n}",
+            [model(**at(minute, n))],
+            {"efficiency/v1": 0.3 + 0.5 * bool(index) + n / 99, "correct/v1": 1},
+            task_id=str(n),
+            harness_version=version,
+        )
+        for index, (version, minute) in enumerate(times.items())
+        for n in range(10)
+    ]
+    (path / "spec").write_text(SPEC.to_yaml())
+    return saved(traces[::-1], path / "traces")
+
+
+def test_one_folder_is_split_by_harness_version(tmp_path):
+    traces = versioned(tmp_path, {"zz": 0, "aa": 5})
+    said = cli("rsi", "compare", traces)
+    assert "better" in said.stdout
+    assert "The baseline is harness_version zz, and the candidate is aa." in said.stderr
+    cli("rsi", "compare", traces, "--spec", tmp_path / "spec")
+    cli("rsi", "compare", traces, "--spec", tmp_path / "spec", "--versions", "aa", "zz", code=1)
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "said"),
+    [
+        ({"a": 0}, [], "harness_version a alone"),
+        ({"a": 0, "b": 1, "c": 2}, [], "--versions OLD NEW"),
+        ({"a": 0, "b": 0}, ["--spec=spec"], "--versions OLD NEW"),
+        ({"a": 0, "b": 1}, ["--versions", "a", "x"], "Name two of those"),
+    ],
+)
+def test_a_split_is_never_guessed(tmp_path, times, options, said):
+    assert said in cli("rsi", "compare", versioned(tmp_path, times), *options, cwd=tmp_path, code=2).stderr
