@@ -5,7 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.measure import OURS, Timing
+from benchmarks.measure import OURS, Timing, peak_megabytes
 from tests.support.runs import append_rows
 from tests.support.servers import eventually
 
@@ -35,8 +35,7 @@ def measure_follow(runs, folder):
                 append_rows(run, {"event": name})
                 eventually(lambda end=end, name=name: name.encode() in os.pread(sent.fileno(), 2**20, end))
                 delays.append(time.perf_counter() - began)
-        peak_kb = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-        return share, Timing(max(delays), int(peak_kb) / 1024)
+        return share, Timing(max(delays), peak_megabytes(process.pid))
     finally:
         process.terminate()
         process.wait()

@@ -3,8 +3,15 @@
 import hashlib
 import json
 import random
+import shutil
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from tests.support.peers import ROOT, SHARED
+from tests.support.runs import decide
 
 WORDS = ["fix", "the", "flaky", "upload", "test", "in", "café", "service", "and", "explain", "why", "retries", "stall"]
 
@@ -72,10 +79,58 @@ def make_runs(folder, count, rows=None, seed=1):
                 "data": dict(sorted({"event": kind, **data}.items())),
             }
             (run / f"{seq:06}.{kind}.json").write_text(json.dumps(envelope, indent=2, ensure_ascii=False), "utf-8")
-        length = rows or (rng.randint(250, 380) if number % 4 == 0 else rng.randint(5, 25))
-        with open(run.parent / "execution.jsonl", "w", encoding="utf-8") as ledger:
-            ledger.writelines(row(rng, run_id, now_ms + index // 50) + "\n" for index in range(length))
+        _write_ledger(rng, run.parent, rows or _usual_length(rng, number), now_ms)
     return Path(folder)
+
+
+def _usual_length(rng, number):
+    return rng.randint(250, 380) if number % 4 == 0 else rng.randint(5, 25)
+
+
+def _write_ledger(rng, run, length, time_ms):
+    with open(run / "execution.jsonl", "w", encoding="utf-8") as ledger:
+        ledger.writelines(row(rng, run.name, time_ms + index // 50) + "\n" for index in range(length))
+
+
+class Task(NamedTuple):
+    spec: Path
+    text: str
+    run: str
+    folder: Path
+
+
+def decide_runs(folder, count, rows=None, seed=1):
+    """A folder of specs, a folder of runs that the real evaluator began, and their tasks, which all differ."""
+    rng, specs, runs, tasks = random.Random(seed), folder / "specs", folder / "runs", []
+    shutil.copytree(SHARED / "corpus/specs" if SHARED.exists() else ROOT / "skillspec_otel/demo", specs)
+    runs.mkdir()
+    files = [file for file in sorted(specs.rglob("skill.spec.yml")) if "trace" in yaml.safe_load(file.read_bytes())]
+    phrases = {file: _phrases_of(yaml.safe_load(file.read_bytes())) for file in files}
+    for number in range(count):
+        spec = files[number % len(files)]
+        text = " ".join([rng.choice(phrases[spec]), *rng.choices(WORDS, k=rng.randint(4, 20)), str(number)])
+        made = decide(spec, text, folder / "new")
+        run = made.rename(runs / made.name)
+        _write_ledger(rng, run, rows or _usual_length(rng, number), int(time.time() * 1000))
+        tasks.append(Task(spec, text, run.name, run))
+    return specs, runs, tasks
+
+
+def _phrases_of(spec):
+    return [phrase for rule in spec.get("rules", ()) for phrase in rule["when"].get("user_says_any", ())] or ["help"]
+
+
+def repeat_runs(tasks, folder, count, name="again"):
+    """The decisions of those runs under new ids, each with a ledger of its own."""
+    rng = random.Random(name)
+    for number in range(count):
+        task = rng.choice(tasks)
+        run = folder / f"{task.run}-{name}-{number}"
+        (run / "events").mkdir(parents=True)
+        for event in (task.folder / "events").iterdir():
+            (run / "events" / event.name).write_bytes(event.read_bytes().replace(task.run.encode(), run.name.encode()))
+        _write_ledger(rng, run, rng.randint(5, 40), int(time.time() * 1000))
+    return folder
 
 
 def clone_runs(originals, folder, count):

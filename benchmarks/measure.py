@@ -12,13 +12,18 @@ from typing import NamedTuple
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 OURS = [Path(sys.executable).with_name("skillspec-otel")]
 
-# A small launcher, because a child's peak memory starts at its parent's.
+# A small launcher, because a child's peak memory starts at its parent's. The kernel's figure includes the program's own
+# children, so its peak alone is watched for while it runs.
 _LAUNCHER = """
 import json, os, sys, time
-began = time.perf_counter()
+began, counts_children, peak_kb = time.perf_counter(), sys.argv[1] == "True", 0
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
-print(json.dumps([time.perf_counter() - began, usage.ru_maxrss / 1024, os.waitstatus_to_exitcode(status)]))
+pid = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, file_actions=quiet)
+while not (ended := os.wait4(pid, 0 if counts_children else os.WNOHANG))[0]:
+    peak_kb = int((open(f"/proc/{pid}/status").read().partition("VmHWM:")[2].split() or [peak_kb])[0])
+    time.sleep(0.005)
+megabytes = (peak_kb or ended[2].ru_maxrss) / 1024
+print(json.dumps([time.perf_counter() - began, megabytes, os.waitstatus_to_exitcode(ended[1])]))
 """
 
 
@@ -32,7 +37,27 @@ def python(program, *arguments):
     return [sys.executable, "-c", program, *arguments]
 
 
-def side_by_side(commands, *, rounds=ROUNDS, clear=None, codes=(0,)):
+def json_loads(path):
+    return python("import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)", path)
+
+
+def run(*command):
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout
+
+
+def peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def timed(command, codes=(0,), counts_children=True):
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, str(counts_children)]
+    done = subprocess.run([*launcher, *map(str, command)], capture_output=True, text=True)
+    seconds, megabytes, code = json.loads(done.stdout)
+    assert code in codes, f"{command} exited {code}: {done.stderr[-2000:]}"
+    return Timing(seconds, megabytes)
+
+
+def side_by_side(commands, *, rounds=ROUNDS, clear=None, before=lambda: None, **options):
     """The median time of each command, run in turn. The folder `clear` is set aside before each run."""
     timings = {name: [] for name in commands}
     for _ in range(rounds):
@@ -40,13 +65,9 @@ def side_by_side(commands, *, rounds=ROUNDS, clear=None, codes=(0,)):
             if clear and clear.exists():
                 # Deleting thousands of files makes ext4 slow to create the next ones, so that waits until the end.
                 clear.rename(tempfile.mkdtemp(dir=clear.parent))
+            before()
             subprocess.run(["sync"], check=True)
-            done = subprocess.run(
-                [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], capture_output=True, text=True
-            )
-            seconds, megabytes, code = json.loads(done.stdout)
-            assert code in codes, f"{name} exited {code}: {done.stderr[-2000:]}"
-            timings[name].append(Timing(seconds, megabytes))
+            timings[name].append(timed(command, **options))
     return {
         name: Timing(median(t.seconds for t in runs), max(t.megabytes for t in runs)) for name, runs in timings.items()
     }
@@ -67,8 +88,8 @@ class Table:
         ratio = ours.seconds / theirs.seconds
         self._row(work, ours, theirs, f"{ratio:.2f} of the time", at_most and (f"{at_most}", ratio <= at_most), most_mb)
 
-    def alone(self, work, ours, most_mb=None):
-        self._row(work, ours, None, "", None, most_mb)
+    def alone(self, work, ours, most_mb=None, most_s=None):
+        self._row(work, ours, None, "", most_s and (f"{most_s} s", ours.seconds <= most_s), most_mb)
 
     def _row(self, work, ours, theirs, result, target, most_mb):
         targets = [*filter(None, [target]), *([(f"{most_mb} MB", ours.megabytes < most_mb)] if most_mb else [])]
