@@ -100,6 +100,32 @@ def test_a_bound_is_recorded_and_travels(tmp_path):
     assert [(score.bound, score.on_target) for score in scores] == [("ceiling", 1), ("floor", 1)]
 
 
+def test_a_step_can_be_given_its_tokens_and_cost(tmp_path):
+    with Recorder(trace_dir=tmp_path, send="never", strict=True).run() as run, run.step("model.invoke", "m") as step:
+        step.update(input_tokens=900, output_tokens=40, cost_usd=0.002)
+    found = {score.metric: score.mean for score in rsi.scores(read_traces(tmp_path)).scores}
+    assert (found["run.tokens/v1"], found["run.cost_usd/v1"]) == (940, 0.002)
+
+
+def test_a_spec_cannot_reverse_a_recorded_bound():
+    spec = spec_holding("{metric: b/v1, tolerance: 1, bound: floor}")
+    with pytest.raises(InputError, match="recorded as a ceiling, and is now called a floor"):
+        rsi.compare(*scored_sides(600, 3000, target=2000, bound="ceiling"), spec)
+
+
+@pytest.mark.parametrize("text", ["predict:\n  hold: []\n  hold: []", '{"predict": {"hold": [], "hold": []}}'])
+def test_a_key_that_is_given_twice_is_refused(text):
+    with pytest.raises(InputError, match="hold is given twice"):
+        parse_spec(text, "the test")
+
+
+def test_what_the_spec_overlooks_is_noted():
+    assert rsi.compare(*scored_sides(200, 400, target=0), spec_holding("")).notes == [
+        "The spec would change c, which is in no run of either side.",
+        "The spec does not hold b/v1, which got worse: from 200 to 400.",
+    ]
+
+
 def replaced(side, number, *parts):
     side[number] = trace(f"run-{number}", parts, {}, task_id=f"task-{number}")
 

@@ -122,7 +122,7 @@ def test_tokens_are_improved_only_when_asked():
     assert named_in(traces) == []
     spec = rsi.propose(traces, metrics=["run.tokens/v1"])
     assert (spec.proposal.version, rsi.check_spec(spec, traces)) == ("B", [])
-    with pytest.raises(InputError, match=r"no run is measured on tokens\. Use one of correct/v1"):
+    with pytest.raises(InputError, match=r"tokens: no run is measured on this metric\. Use one of correct/v1"):
         rsi.propose(traces, metrics=["tokens"])
 
 
@@ -149,6 +149,42 @@ def test_a_version_that_is_further_under_a_ceiling_is_not_blamed():
     assert named_in([run(number, bound="ceiling") for number in range(40)]) == []
     with pytest.raises(NotFoundError):
         rsi.propose(map(run, range(40)), bounds={"latency_ms/v1": "ceiling"})
+
+
+def test_a_missed_target_that_may_be_a_ceiling_gets_advice_and_a_mistyped_name_is_refused():
+    traces = [
+        trace(
+            str(n), [("skill.load", "in", "s", str(n % 2))], {"ms/v1": {"value": 600 + n % 2 * 900 + n, "target": 2000}}
+        )
+        for n in range(40)
+    ]
+    assert "add --ceiling ms/v1" in rsi.propose(traces).issue.summary
+    for function in rsi.propose, rsi.scores:
+        with pytest.raises(InputError, match="ms: no run is measured"):
+            function(traces, bounds={"ms": "ceiling"})
+
+
+def test_repeats_that_did_not_rise_are_called_weak_evidence():
+    assert "no clear rise" in rsi.propose(change([SKILL, SEARCH, SEARCH], [SKILL, SEARCH, SEARCH])).issue.summary
+
+
+def test_a_version_that_had_a_period_to_itself_is_doubted():
+    traces = [
+        trace(str(n), [("prompt.apply", "in", "p", str(n // 10), at(n))], {"a/v1": int(n // 10 != 2)})
+        for n in range(50)
+    ]
+    assert "a period to themselves" in rsi.propose(traces).issue.summary
+
+
+def test_a_skill_that_loads_within_a_model_call_was_chosen():
+    model, skill = ("model.invoke", "out", "m", "1", at(0) | {"duration_ms": 9000}), (*SKILL, at(0, 5))
+    assert named_in([trace(str(n), [model] + [skill] * (n % 2), {"a/v1": 1 - n % 2}) for n in range(40)]) == []
+
+
+def test_crashed_runs_that_hide_their_prompt_are_pointed_out():
+    crash = ("run", None, None, None, {"error_type": "Overflow"})
+    traces = [trace(str(n), [crash if n < 3 else ("prompt.apply", "in", "system", "1")], {}) for n in range(9)]
+    assert rsi.scores(traces).notes[0].startswith("3 crashed runs did not show the version of system")
 
 
 def record_agent(folder, scripts, first_rule=""):

@@ -218,9 +218,10 @@ def propose(
     if author is None:
         from skillspec_otel.rsi.diagnosis import diagnose  # scipy is slow to import, and may be missing
 
-        observed = observe_all(_read(paths, given), renames, _bounds(ceiling, floor))
+        bounds = _bounds(ceiling, floor)
+        observed = observe_all(_read(paths, given), renames, bounds)
         _say_all(observed.notes)
-        spec = diagnose(observed.runs, metrics)
+        spec = diagnose(observed.runs, metrics, bounds)
     elif metrics or ceiling or floor:
         raise click.UsageError("--metric, --ceiling and --floor do not go with --with")
     else:

@@ -186,14 +186,25 @@ class Step(Block):
         self.kind, self.subject, self.version, self.name, self.data = kind, subject, version, name, data
         self.id = recording.next_item_id()
         self._span: trace.Span | None = None
+        self._amounts: dict[str, float] = {}
         self._inside = _NOWHERE
         self._parent_id: str | None = None
         self._twin_finder = TwinFinder(self.id, kind, subject)
 
     def update(
-        self, *, subject: str | None = None, version: object = None, name: str | None = None, data: Any = None
+        self,
+        *,
+        subject: str | None = None,
+        version: object = None,
+        name: str | None = None,
+        data: Any = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost_usd: float | None = None,
     ) -> None:
         """Change what is given. A dict of `data` is merged into the one that is there."""
+        amounts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost_usd}
+        self._amounts |= {field: amount for field, amount in amounts.items() if amount is not None}
         self.subject = self.subject if subject is None else subject
         self.version = self.version if version is None else version
         self.name = self.name if name is None else name
@@ -218,7 +229,7 @@ class Step(Block):
         )
         item["duration_ms"] = (time.time_ns() - self._start_ns) // 1000 / 1000
         added, children = self._twin_finder.settle()
-        item |= added
+        item |= added | self._amounts
         if error_type:
             item["error_type"] = error_type
         for child in children:

@@ -15,7 +15,7 @@ from skillspec_otel.model.kinds import CASE, MODEL, REQUIREMENT
 from skillspec_otel.rsi.changing_versions import FEWEST_RUNS
 from skillspec_otel.rsi.drafting import FALSE_ALARMS, RUNS_CITED, cited_scores, gaps_of, prediction, size_of, weight_of
 from skillspec_otel.rsi.improvement import ImprovementSpec, Issue, Proposal
-from skillspec_otel.rsi.measures import CALL_KINDS, CRASHED, FAILED_CALLS
+from skillspec_otel.rsi.measures import CALL_KINDS, CRASHED, FAILED_CALLS, advice_on_bound
 from skillspec_otel.rsi.observations import Component, Observation, name_of
 from skillspec_otel.rsi.stats import Array, Effect, effect_within, np
 
@@ -136,6 +136,14 @@ def _only_makes_more_calls(suspect: Suspect) -> bool:
     return effect is None or effect.p > FALSE_ALARMS
 
 
+def _doubts(affected: list[Observation], spared: list[Observation], metric: str) -> Iterator[str | None]:
+    yield advice_on_bound(metric, affected[0].measures[metric])
+    if times := [run.time_ns for run in affected if run.time_ns]:
+        period = range(min(times), max(times))
+        if not any(run.time_ns and run.time_ns in period for run in spared):
+            yield "Those runs had a period to themselves, so the cause may be the time, as with a date in a prompt."
+
+
 def _spec(suspect: Suspect, comparisons: int) -> ImprovementSpec:
     component, metric, effect = suspect.component, suspect.metric, suspect.effect.estimate.value
     taking_part = [(run, has) for run, row, has in zip(suspect.runs, suspect.rows, suspect.feature, strict=True) if row]
@@ -156,7 +164,8 @@ def _spec(suspect: Suspect, comparisons: int) -> ImprovementSpec:
         boundary=cited[0].boundary,
         issue=Issue(
             summary=f"With {name}, {metric} is {effect:.3g} further from its target than with {others}, among runs "
-            "that share their models and other out-of-scope dependencies. This is an association, not yet a cause.",
+            "that share their models and other out-of-scope dependencies. This is an association, not yet a cause."
+            + "".join(f" {doubt}" for doubt in _doubts(affected, spared, metric) if doubt),
             sources=items + cited_scores(cited + spared[:1], metric),
             evidence={"runs_with": len(affected), "runs_without": len(spared), **size_of(suspect.effect, comparisons)},
         ),

@@ -75,6 +75,8 @@ def tested(metric: str, predicted: Prediction, amount: float, tasks: Iterable[Si
 def _outcome(pairs: _Pairs, amount: float) -> tuple[Outcome, str]:
     claim = pairs.claim
     should_improve = claim.predicted == "improve"
+    if not claim.tasks and not pairs.unscored:
+        return "inconclusive", "no run of the baseline is measured on it; `rsi scores` lists the names"
     if claim.tasks < FEWEST_TASKS or claim.low is None or claim.high is None:
         measured = counted(claim.tasks, "task")
         return "inconclusive", f"it is measured on both sides of only {measured}; it takes {FEWEST_TASKS}"

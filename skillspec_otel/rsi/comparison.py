@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.text import counted, first_few
+from skillspec_otel.model.text import counted, first_few, rounded
 from skillspec_otel.rsi import claims, likeness
 from skillspec_otel.rsi.claims import FEWEST_TASKS, Claim, Outcome
 from skillspec_otel.rsi.improvement import Hold, Improve, ImprovementSpec
 from skillspec_otel.rsi.likeness import Sides
-from skillspec_otel.rsi.measures import CRASHED, metrics_to_show
-from skillspec_otel.rsi.observations import Observation, fill_in_model_versions, observe_all
+from skillspec_otel.rsi.measures import CRASHED, advice_on_bound, metrics_to_show
+from skillspec_otel.rsi.observations import Observation, check_are_measured, fill_in_model_versions, observe_all
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("rejected", "inconclusive", "supported")
@@ -39,6 +39,7 @@ def compare(
     """With a spec, it raises InputError if anything but the harness differs between the two sides."""
     before, after = (observe_all(traces, renames, _with_those_of(spec, bounds)) for traces in (baseline, candidate))
     notes = [f"The baseline: {note}" for note in before.notes] + [f"The candidate: {note}" for note in after.notes]
+    check_are_measured(bounds or (), before.runs + after.runs)
     # One side may name no version at all, as when it streams every call.
     return _compare((before.runs, after.runs), spec, notes + fill_in_model_versions(before.runs + after.runs))
 
@@ -53,6 +54,7 @@ def compare_versions(
 ) -> Comparison:
     """`compare`, on one set of traces that is split by `harness_version`. `versions` names the baseline's first."""
     runs, notes = observe_all(traces, renames, _with_those_of(spec, bounds))
+    check_are_measured(bounds or (), runs)
     by_version: dict[str, list[Observation]] = {}
     for run in sorted(runs, key=lambda run: run.time_ns or 0):
         if run.harness_version:
@@ -124,7 +126,7 @@ def _test(matched: dict[str, Sides], spec: ImprovementSpec) -> Comparison:
     if CRASHED not in metrics and any(run.has_crashed for runs in sides for run in runs):
         results.append(claims.on_crashes(tasks))
     gravest = next(outcome for outcome in _GRAVEST_FIRST if any(claim.outcome == outcome for claim in results))
-    return Comparison(gravest, len(matched), results, [])
+    return Comparison(gravest, len(matched), results, list(_notes_beside_the_spec(sides, matched, spec)))
 
 
 def _tabulate(sides: Sides, matched: dict[str, Sides]) -> Comparison:
@@ -143,13 +145,24 @@ def _tabulate(sides: Sides, matched: dict[str, Sides]) -> Comparison:
     return Comparison(None, 0, [claims.difference_of_means(metric, sides) for metric in metrics], notes)
 
 
+def _notes_beside_the_spec(sides: Sides, matched: dict[str, Sides], spec: ImprovementSpec) -> Iterator[str]:
+    name = spec.proposal.component
+    old, new = ({v for run in runs for c, v in run.versions.items() if c.id == name} for runs in sides)
+    if old == new:
+        how = "has the same version on both sides" if old else "is in no run of either side"
+        yield f"The spec would change {name}, which {how}."
+    boundary = sides[0][0].boundary
+    if spec.boundary not in (None, boundary):
+        yield f"The spec was written under the boundary {spec.boundary}, and these runs are under {boundary or 'none'}."
+    claimed = {CRASHED, *(goal.metric for goal in _goals(spec))}
+    for metric in metrics_to_show(run.measures for runs in sides for run in runs):
+        if metric not in claimed and (other := claims.difference_by_task(metric, matched.values())).reason == "worse":
+            change = f"from {rounded(other.baseline or 0)} to {rounded(other.candidate or 0)}"
+            yield f"The spec does not hold {metric}, which got worse: {change}."
+
+
 def _notes_on_bounds(results: list[Claim], runs: list[Observation]) -> Iterator[str]:
-    """A target of 0 or 1 is usually the end of its scale. Any other may have been meant as a limit."""
     for claim in (claim for claim in results if (claim.high or 0) < 0):
         measure = next(run.measures[claim.metric] for run in runs if claim.metric in run.measures)
-        if measure.bound is None and measure.target not in (0, 1):
-            bound = "ceiling" if (claim.candidate or 0) < measure.target else "floor"
-            yield (
-                f"{claim.metric} has a target of exactly {measure.target:g}, so a miss on either side counts. "
-                f'If that is a {bound}, add --{bound} {claim.metric}, or record it with bound="{bound}".'
-            )
+        if advice := advice_on_bound(claim.metric, measure):
+            yield advice

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
-from skillspec_otel.model.errors import InputError, NotFoundError
+from skillspec_otel.model.errors import NotFoundError
 from skillspec_otel.model.text import counted
 from skillspec_otel.rsi import association, hypothesis
 from skillspec_otel.rsi.changing_versions import FEWEST_RUNS
 from skillspec_otel.rsi.improvement import ImprovementSpec
 from skillspec_otel.rsi.measures import EFFORT, REPEATED_WORK
-from skillspec_otel.rsi.observations import Observation, observe_all
+from skillspec_otel.rsi.observations import Observation, check_are_measured, observe_all
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 
 
@@ -25,13 +26,12 @@ def propose(
 
     `metrics` are those to improve. By default they are all but tokens, cost and duration.
     """
-    return diagnose(observe_all(traces, renames, bounds).runs, metrics)
+    return diagnose(observe_all(traces, renames, bounds).runs, metrics, bounds or {})
 
 
-def diagnose(observations: list[Observation], chosen: Collection[str]) -> ImprovementSpec:
+def diagnose(observations: list[Observation], chosen: Collection[str], bounds: Bounds) -> ImprovementSpec:
     measured = sorted({metric for run in observations for metric in run.measures})
-    if unknown := sorted(set(chosen).difference(measured)):
-        raise InputError("--metric", f"no run is measured on {unknown[0]}", f"Use one of {', '.join(measured)}")
+    check_are_measured([*chosen, *bounds], observations)
     metrics = sorted(chosen) or [metric for metric in measured if metric not in EFFORT]
     by_boundary: dict[str, list[Observation]] = {}
     for run in observations:
@@ -59,6 +59,8 @@ def _too_thin(runs: list[Observation], comparisons: int, falls: list[hypothesis.
             f"among {2 * FEWEST_RUNS} or more runs under a boundary, no metric varies with an `in` component, "
             "and none fell when a dependency changed"
         )
+    if not falls and sum(count >= FEWEST_RUNS for count in Counter(run.models for run in runs).values()) > 1:
+        advice += ". Models that ran side by side from the start are no change; `rsi scores` shows how each did"
     if unknown := sum(REPEATED_WORK not in run.measures for run in runs):
         reason += (
             f". In {counted(unknown, 'run')} a tool was called again with unknown arguments, which may hide repeats"

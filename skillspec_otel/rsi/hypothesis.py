@@ -15,7 +15,7 @@ from skillspec_otel.model.times import format_time
 from skillspec_otel.rsi.changes import Change, changes_among
 from skillspec_otel.rsi.drafting import FALSE_ALARMS, RUNS_CITED, cited_scores, gaps_of, prediction, size_of, weight_of
 from skillspec_otel.rsi.improvement import ImprovementSpec, Issue, Proposal
-from skillspec_otel.rsi.measures import REPEATED_WORK
+from skillspec_otel.rsi.measures import REPEATED_WORK, advice_on_bound
 from skillspec_otel.rsi.observations import Call, Component, Observation, name_of
 from skillspec_otel.rsi.stats import Array, Effect, effect_between, np
 from skillspec_otel.rsi.trace import CALLS
@@ -151,16 +151,19 @@ def _spec(fall: Fall, mechanism: _Mechanism, suspects: list[Component], same_met
     wasted = [f"{run.id}/{mechanism.calls_in(run)[0].item_id}" for run in cited]
     old, new = (_counts(runs, mechanism) for runs in (change.before, change.after))
     earlier = f", against {rounded(old.mean())} before" if len(old) else ""
+    if not _is_higher(old, new):
+        earlier += ". That is no clear rise, so it explains the fall only if those calls have become waste"
     name, tool = name_of(component.id, version), mechanism.tool.id
     seen = "fails" if mechanism.is_failure else "is called again with the same arguments"
     remedy = f"calls of {tool} no longer fail" if mechanism.is_failure else f"{tool} is called only when it is needed"
     rivals = f" The data cannot tell it apart from {', '.join(other.id for other in others)}." if others else ""
+    advice = advice_on_bound(metric, next(run.measures[metric] for run in change.after if metric in run.measures))
     return ImprovementSpec(
         boundary=cited[0].boundary,
         hypothesis=True,
         issue=Issue(
             summary=f"{in_words(same_metric)}. Since then {tool} {seen} {rounded(new.mean())} times a run{earlier}. "
-            f"The hypothesis is that {name} causes this.{rivals}",
+            f"The hypothesis is that {name} causes this.{rivals} {advice or ''}".rstrip(),
             sources=list(dict.fromkeys(wasted + cited_scores(cited + change.before[-1:], metric))),
             evidence={
                 "runs_before": len(change.before),

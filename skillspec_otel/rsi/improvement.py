@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Protocol, runtime_checkable
 
@@ -95,7 +96,8 @@ class ImprovementSpec(_Part, kw_only=True):
         ]
         for title, (body, sources) in parts.items():
             lines += [f"## {title}", "", *body, "", f"Sources: {', '.join(map(markdown_text, sources))}", ""]
-        return "\n".join([*lines, "## Spec", "", "```yaml", self.to_yaml() + "```", ""])
+        lines += ["## Spec", "", "`rsi check` and `rsi compare` read only this block, so make any edit here.", ""]
+        return "\n".join([*lines, "```yaml", self.to_yaml() + "```", ""])
 
 
 class _Loader(yaml.BaseLoader):
@@ -109,6 +111,16 @@ class _Loader(yaml.BaseLoader):
             raise yaml.YAMLError(f"it has more than {_MOST_ALIASES} aliases")
         return super().compose_node(parent, index)
 
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return _without_repeats([(str(key), value) for key, value in self.construct_pairs(node, deep)])
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A second `hold` would take the place of the first, in silence."""
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is given twice")
+    return dict(pairs)
+
 
 def parse_spec(text: str, place: str) -> ImprovementSpec:
     """From YAML, JSON, or the last fenced block of Markdown."""
@@ -117,7 +129,8 @@ def parse_spec(text: str, place: str) -> ImprovementSpec:
         raise InputError(place, "the spec is larger than 1 MiB", advice)
     text = next((block for _, block in reversed(_FENCED.findall(text))), text)
     try:
-        fields = msgspec.json.decode(text) if text.lstrip().startswith("{") else yaml.load(text, _Loader)
+        is_json = text.lstrip().startswith("{")
+        fields = json.loads(text, object_pairs_hook=_without_repeats) if is_json else yaml.load(text, _Loader)
         return msgspec.convert(fields, ImprovementSpec, strict=False)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(place, f"it is not an improvement spec: {' '.join(str(error).split())}", advice) from None

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.kinds import MODEL, RUN
 from skillspec_otel.model.scores import BOUNDS, VERDICT_METRIC, Bound
 from skillspec_otel.model.times import parse_time
@@ -53,6 +54,17 @@ def metrics_to_show(of_runs: Iterable[dict[str, Measure]]) -> list[str]:
     return sorted(seen.difference(COUNTED)) + [metric for metric in COUNTED if metric in seen]
 
 
+def advice_on_bound(metric: str, measure: Measure) -> str | None:
+    """A target of 0 or 1 is usually the end of its scale. Any other that is missed may have been meant as a limit."""
+    if measure.bound or measure.target in (0, 1):
+        return None
+    bound = "ceiling" if measure.value < measure.target else "floor"
+    return (
+        f"{metric} has a target of exactly {measure.target:g}, so a miss on either side counts. "
+        f'If that is a {bound}, add --{bound} {metric}, or record it with bound="{bound}".'
+    )
+
+
 def has_numbers(evaluation: Item) -> bool:
     return is_number(evaluation.score.get("value")) and is_number(evaluation.score.get("target"))
 
@@ -63,7 +75,10 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
     if not evaluations:
         return None
     first = evaluations[0].score
-    bound = bound or (first["bound"] if first.get("bound") in BOUNDS else None)
+    recorded = first["bound"] if first.get("bound") in BOUNDS else None
+    if bound and recorded and bound != recorded:
+        raise InputError(name, f"its target was recorded as a {recorded}, and is now called a {bound}", "Mend one")
+    bound = bound or recorded
     values, targets = ([item.score[member] for item in evaluations] for member in ("value", "target"))
     return Measure(
         value=fmean(values),

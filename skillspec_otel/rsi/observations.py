@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from skillspec_otel.model.kinds import MODEL
+from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.kinds import MODEL, PROMPT
 from skillspec_otel.model.scores import VERDICT_METRIC
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import parse_time
 from skillspec_otel.rsi.changing_versions import VersionCount
 from skillspec_otel.rsi.measures import CALL_KINDS, CRASHED, Measure, counted_measures, has_numbers, scored_measure
 from skillspec_otel.rsi.repeats import repeats_among
-from skillspec_otel.rsi.trace import CALLS, Bounds, Item, Renames, Subject, Trace, is_number, no_whole_trace
+from skillspec_otel.rsi.trace import CALLS, Bounds, Item, Renames, Subject, Trace, no_whole_trace
 
 _DEEPEST = 16  # items can name each other as parents in a ring
 
@@ -47,7 +48,7 @@ class Observation(Struct, kw_only=True):
     """Several in one run are joined by `+`."""
     first_items: dict[Component, str]
     came_later: frozenset[Component]
-    """What first appeared after a model had answered, so that the agent may have chosen it."""
+    """What first appeared after a model had been called, so that the agent may have chosen it."""
     measures: dict[str, Measure]
     bad_scores: int
     calls: dict[str, int]
@@ -96,7 +97,31 @@ def observe_all(traces: Iterable[Trace], renames: Renames | None, bounds: Bounds
     versions = VersionCount()
     for run in observations:
         versions.add_run((c.kind, c.id, version) for c, version in run.versions.items() if c.scope == "in")
-    return Observed(observations, notes + versions.notes() + fill_in_model_versions(observations))
+    return Observed(
+        observations, notes + versions.notes() + _notes_on_crashes(observations) + fill_in_model_versions(observations)
+    )
+
+
+def check_are_measured(metrics: Iterable[str], runs: list[Observation]) -> None:
+    """A name that was mistyped must not be passed over."""
+    measured = {metric for run in runs for metric in run.measures}
+    if unknown := sorted(set(metrics) - measured):
+        raise InputError(unknown[0], "no run is measured on this metric", f"Use one of {', '.join(sorted(measured))}")
+
+
+def _notes_on_crashes(runs: list[Observation]) -> list[str]:
+    """Some libraries tell a prompt only when its call succeeds."""
+    crashed, others = ([run for run in runs if run.has_crashed == wanted] for wanted in (True, False))
+    if not crashed or not others:
+        return []
+    given = (c for c in others[0].versions if c.scope == "in" and not others[0].chose(c))
+    always = [component for component in given if all(component in run.versions for run in others)]
+    return [
+        f"{counted(unknown, 'crashed run')} did not show the version of {component.id}, so none is blamed for those. "
+        "To be sure of it, record it with run.observe as the run begins."
+        for component in always
+        if (unknown := sum(component not in run.versions for run in crashed))
+    ]
 
 
 def fill_in_model_versions(runs: list[Observation]) -> list[str]:
@@ -150,7 +175,7 @@ def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
         # A call that failed, say, did not tell its version.
         versions={component: intern("+".join(sorted(found - {""}))) for component, found in versions.items()},
         first_items={component: intern(str(item.item_id)) for component, item in first_items.items()},
-        came_later=_after_first_answer(first_items, calls),
+        came_later=_after_first_call(first_items, calls),
         measures=counted_measures(items, repeats) | {name: measure for name, measure in scored.items() if measure},
         bad_scores=sum(not has_numbers(item) for name in scores if name != VERDICT_METRIC for item in scores[name]),
         calls=dict(Counter(intern(call.kind) for call in calls)),
@@ -168,17 +193,18 @@ def _component_of(item: Item) -> Component | None:
 _shared_component = lru_cache(maxsize=4096)(Component)  # one object for all runs, to save memory
 
 
-def _after_first_answer(first_items: dict[Component, Item], calls: list[Item]) -> frozenset[Component]:
-    """A model item with no duration or tokens only says which model is in use, and is no answer."""
-    answers_ns = [
-        start_ns + (call.duration_ms * 1e6 if is_number(call.duration_ms) else 0)
-        for call in calls
-        if call.kind == MODEL and (call.duration_ms or call.output_tokens) and (start_ns := parse_time(call.time))
-    ]
-    if not answers_ns:
+def _after_first_call(first_items: dict[Component, Item], calls: list[Item]) -> frozenset[Component]:
+    """A model item with no duration or tokens only says which model is in use, and is no call."""
+    timed = (call for call in calls if call.kind == MODEL and (call.duration_ms or call.output_tokens) and call.time)
+    first = min(timed, key=lambda call: parse_time(call.time) or 0, default=None)
+    if first is None:
         return frozenset()
-    first_ns = min(answers_ns)
-    return frozenset(component for component, item in first_items.items() if (parse_time(item.time) or 0) > first_ns)
+    start_ns = parse_time(first.time) or 0
+    return frozenset(
+        component
+        for component, item in first_items.items()
+        if (parse_time(item.time) or 0) > start_ns and not (item.kind == PROMPT and item.parent_id == first.item_id)
+    )
 
 
 def _in_their_places(calls: list[Item], items: list[Item]) -> list[Call]:

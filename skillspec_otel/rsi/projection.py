@@ -123,7 +123,9 @@ def _view(fields: Fields, longest_payload: int | None, is_judge: bool) -> Fields
         if type(value := fields.get(name)) is dict:
             view[name] = value if known.issuperset(value) else value | dict.fromkeys(value.keys() - known, COMPACTED)
     for name, value in fields.items():
-        if name not in _SKELETON:
+        if name not in _SKELETON and not is_judge and type(value) in (int, float, bool):
+            view[name] = value  # it is shorter than the word that would stand for it
+        elif name not in _SKELETON:
             view[name] = _compact(value, 0 if is_judge and name not in _HARMLESS_ON_A_JUDGE else longest_payload)
     return view
 

@@ -11,7 +11,7 @@ from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.scores import Bound
 from skillspec_otel.rsi.changing_versions import is_ever_changing
 from skillspec_otel.rsi.measures import metrics_to_show
-from skillspec_otel.rsi.observations import Component, Observation, name_of, observe_all
+from skillspec_otel.rsi.observations import Component, Observation, check_are_measured, name_of, observe_all
 from skillspec_otel.rsi.stats import np, score_of
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 
@@ -41,6 +41,7 @@ class Scores(Struct):
 def scores(traces: Iterable[Trace], *, renames: Renames | None = None, bounds: Bounds | None = None) -> Scores:
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
     observed = observe_all(traces, renames, bounds)
+    check_are_measured(bounds or (), observed.runs)
     result = Scores([], observed.notes)
     by_boundary: dict[str, list[Observation]] = {}
     for run in observed.runs:
