@@ -4,7 +4,7 @@ import pytest
 
 from skillspec_otel import align_runs, export_runs
 from tests.support.gating import END, HARMLESS, VIOLATION, without_runs
-from tests.support.runs import copy_as, decide
+from tests.support.runs import append_rows, copy_as, decide
 from tests.support.spans import read_spans, write_spans
 
 LONG_TASK = f"weekly csv report {'and then some more of it ' * 20}for the aardvarks"
@@ -93,3 +93,16 @@ def test_no_error_note_or_run_is_left_out(project, tmp_path, browser_page):
     assert browser_page.locator("#remarks .bad").count() == len(gate.errors) == 25
     browser_page.click("#more")
     assert listed(browser_page) == 121
+
+
+@pytest.mark.parametrize("copies", [249, 520])
+def test_a_large_page_is_compressed_and_each_run_opens_as_itself(project, tmp_path, browser_page, copies):
+    first = project.run(HARMLESS, END)
+    for number in range(copies):
+        append_rows(copy_as(first, project.runs / f"copy-{number}"), {"event": "note", "message": f"of {number}."})
+    align_runs(project.runs, spec=project.spec, html=tmp_path / "page.html", workers=2)
+    assert "note: of" not in (tmp_path / "page.html").read_text()
+    for number in 0, 99, copies - 1:
+        browser_page.goto(f"{(tmp_path / 'page.html').as_uri()}#run=copy-{number}")
+        browser_page.get_by_text(f"note: of {number}.").wait_for()
+        assert "verdict: " in browser_page.inner_text(".run")

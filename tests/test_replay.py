@@ -5,8 +5,12 @@ import shutil
 import pytest
 
 from skillspec_otel import export_runs, replay_runs
+from skillspec_otel.gate.untraced import untraced_copy
+from skillspec_otel.system.scratch import Scratch
 from tests.support.command import cli
 from tests.support.gating import END, HARMLESS, commit, edit, git
+from tests.support.peers import peer, shared
+from tests.support.runs import decide
 from tests.support.spans import exported, without, write_spans
 
 ROUTER = "skills/skill-router/skill.spec.yml"
@@ -149,3 +153,21 @@ def test_a_masked_task_is_replayed_and_no_example_holds_its_secret(project, tmp_
             shown = cli("replay", source, "--spec", project.spec, *form, code=1).stdout
             assert ("DB_PASS=" in shown, "hunter2" in shown) == (True, False)
     assert "Replayed with some text masked: 1 task." in shown
+
+
+def test_many_tasks_are_replayed_on_an_untraced_copy_with_the_same_result(project):
+    for number in range(45):
+        decide(project.spec, f"review change {number}" if number % 3 else f"news of {number}", project.runs)
+    assert changes(project) == []
+    edit(project.spec, *TO_THE_WEB)
+    (skill,) = replay_runs(project.runs, spec=project.spec).skills
+    assert (skill.replayed, skill.changed) == (45, 30)
+
+
+def test_every_real_spec_has_an_untraced_copy(tmp_path):
+    peer("skillspec")
+    with Scratch() as scratch:
+        specs = shutil.copytree(shared("corpus/specs"), tmp_path / "specs").rglob("skill.spec.yml")
+        copies = [untraced_copy(str(spec), scratch) for spec in specs]
+        assert len(copies) == 7
+        assert None not in copies

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from skillspec_otel.backends.settings import chosen_exporter
 from skillspec_otel.cli import options
-from skillspec_otel.cli.output import print_json, say_problems, show
+from skillspec_otel.cli.output import print_json_of_runs, say_problems, show
 from skillspec_otel.gate.forgiving import ALLOWABLE
 from skillspec_otel.gate_api import align_runs
 from skillspec_otel.report import summary
@@ -71,8 +71,9 @@ def command(paths: tuple[str, ...] | None, lists_all: bool, as_json: bool, **giv
         given["baseline"] = None  # a cloned repository must not choose a file for us to write
     gate = align_runs(paths, **given)
     if as_json:
-        runs = [asdict(run) | {"outcome": run.outcome} for run in gate.runs]
-        print_json(asdict(gate) | {"runs": runs, "summary": summary.counts(gate.runs), "exit_code": gate.exit_code})
+        rest = {name: value for name, value in asdict(gate).items() if name != "runs"}
+        rest |= {"summary": summary.counts(gate.runs), "exit_code": gate.exit_code}
+        print_json_of_runs((asdict(run) | {"outcome": run.outcome} for run in gate.runs), rest)
     is_for_people = not (as_json or on_standard_output)
     if is_for_people and (lines := list(gate_lines(gate, lists_all=lists_all))):
         show("\n".join(lines))

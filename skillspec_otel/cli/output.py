@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import sys
+import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Protocol
 
 import click
@@ -66,8 +67,21 @@ def is_anyone_reading() -> bool:
 
 
 def print_json(value: Any, *, indent: int | None = 2) -> None:
-    plain = msgspec.to_builtins(value, enc_hook=lambda error: str(masked_error(error)))
-    print_json_unmasked(masked_json(plain), indent=indent)
+    print_json_unmasked(_masked_plain(value), indent=indent)
+
+
+def print_json_of_runs(runs: Iterable[Any], rest: dict[str, Any]) -> None:
+    """As `print_json` would print them under "runs", but one at a time, since as text they can be gigabytes."""
+    _progress.clear()
+    click.echo('{\n  "runs": [', nl=False)
+    for number, run in enumerate(runs):
+        text = textwrap.indent(json.dumps(_masked_plain(run), indent=2), " " * 4)
+        click.echo(f"{',' if number else ''}\n{text}", nl=False)
+    show("\n  ]," + json.dumps(_masked_plain(rest), indent=2).removeprefix("{"))
+
+
+def _masked_plain(value: Any) -> Any:
+    return masked_json(msgspec.to_builtins(value, enc_hook=lambda error: str(masked_error(error))))
 
 
 def print_json_unmasked(plain: Any, *, indent: int | None = 2) -> None:

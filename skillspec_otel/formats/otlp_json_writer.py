@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from operator import call
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Raw, Struct, json
 
 from skillspec_otel.formats.common import EncodedSpan, Writer, by_resource
-from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span
+from skillspec_otel.model.spans import SCOPE_NAME, Attributes, Span, SpanEvent
 
-_encode = json.Encoder().encode
+_encoder = json.Encoder()
+_encode = _encoder.encode
 _VALUES = {
     str: b'"stringValue":%b',
     bool: b'"boolValue":%b',
@@ -23,40 +23,54 @@ _MOST_TEMPLATES = 1024
 
 
 class _Template(Struct, gc=False):
-    """The text of a list of attributes, with a gap for each value, and what fills each gap."""
+    """The text of a list of attributes, with a gap for each value. Also that of an event with those attributes."""
 
     text: bytes
-    encoders: list[Callable[[Any], bytes]]
+    event_text: bytes
+    has_lists: bool
 
 
 _templates: dict[tuple[str, ...], _Template] = {}
 """By the attributes' names, which is enough because each attribute that we send has one type."""
 
 
-def _strings(items: tuple[str, ...]) -> bytes:
-    return _encode([{"stringValue": item} for item in items])
-
-
 def _new_template(attributes: Attributes) -> _Template:
-    pairs = [
+    pairs = (
         b'{"key":%b,"value":{%b}}' % (_encode(key).replace(b"%", b"%%"), _VALUES[type(value)])
         for key, value in attributes.items()
-    ]
-    encoders = [_strings if type(value) is tuple else _encode for value in attributes.values()]
+    )
+    text = b"[%b]" % b",".join(pairs)
+    event_text = b'{"timeUnixNano":"%b","name":%b,"attributes":' + text + b"}"
     if len(_templates) >= _MOST_TEMPLATES:
         _templates.clear()
-    return _templates.setdefault(tuple(attributes), _Template(b"[%b]" % b",".join(pairs), encoders))
+    template = _templates[tuple(attributes)] = _Template(text, event_text, tuple in map(type, attributes.values()))
+    return template
+
+
+def _with_lists_spelled_out(attributes: Attributes) -> list[Any]:
+    return [[{"stringValue": item} for item in v] if type(v) is tuple else v for v in attributes.values()]
+
+
+def _filled(text: bytes, values: Iterable[Any]) -> Raw:
+    """All the values are encoded in one call, a line each, which is several times quicker than one by one."""
+    return Raw(text % tuple(_encoder.encode_lines(values).splitlines()))
 
 
 def _pairs(attributes: Attributes) -> Raw:
     template = _templates.get(tuple(attributes)) or _new_template(attributes)
-    return Raw(template.text % tuple(map(call, template.encoders, attributes.values())))
+    return _filled(template.text, _with_lists_spelled_out(attributes) if template.has_lists else attributes.values())
 
 
-class _Event(Struct, rename="camel", gc=False):
-    time_unix_nano: str
-    name: str
-    attributes: Raw
+def _events(events: list[SpanEvent]) -> Raw:
+    texts = []
+    values: list[Any] = []
+    for event in events:
+        attributes = event.attributes
+        template = _templates.get(tuple(attributes)) or _new_template(attributes)
+        texts.append(template.event_text)
+        values += event.time_ns, event.name
+        values += _with_lists_spelled_out(attributes) if template.has_lists else attributes.values()
+    return _filled(b"[%b]" % b",".join(texts), values)
 
 
 def _span(span: Span) -> EncodedSpan:
@@ -69,8 +83,8 @@ def _span(span: Span) -> EncodedSpan:
         "startTimeUnixNano": str(span.start_ns),
         "endTimeUnixNano": str(span.end_ns),
         "attributes": _pairs(span.attributes),
-        "events": [_Event(str(event.time_ns), event.name, _pairs(event.attributes)) for event in span.events],
-        "links": [{"traceId": trace_id, "spanId": span_id} for trace_id, span_id in span.links],
+        "events": span.events and _events(span.events),
+        "links": span.links and [{"traceId": trace_id, "spanId": span_id} for trace_id, span_id in span.links],
         "status": span.error is not None and {"code": 2, "message": span.error},
     }
     return EncodedSpan(_encode({name: value for name, value in fields.items() if value}), span.resource)

@@ -11,6 +11,7 @@ from skillspec_otel.gate.aligner import Aligner
 from skillspec_otel.gate.forgiving import GateRules, apply_rules
 from skillspec_otel.gate.judging import Case, Judged, case_of, findings_with_no_verdict, judge
 from skillspec_otel.gate.kept_reports import KeptReports
+from skillspec_otel.gate.sharing import Sharing
 from skillspec_otel.gate.specs import SpecFile, Specs
 from skillspec_otel.gate.verdict import Gate, Judgement
 from skillspec_otel.ingest.load import RunLoader
@@ -45,7 +46,7 @@ def align(
 ) -> Gate:
     gate, loader = Gate(), RunLoader(source, workers)
     kept_reports = KeptReports(reports) if reports else None
-    only_rsi = 0
+    only_rsi, sharing = 0, Sharing()
     with Scratch() as scratch:
         align_run = partial(judge, Aligner(scratch), policy, forbids or {}, keeps_files=bool(reports))
         cases = (case_of(run, specs, use_history=spec_history) for run in loader)
@@ -69,6 +70,7 @@ def align(
                             kept_reports = None
             if rules.may_forgive_reason_of(judgement) and not judgement.findings:
                 judgement.findings = findings_with_no_verdict(case.run, policy)
+            sharing.apply_to(judgement)
             gate.runs.append(judgement)
             on_judged(case.run, judgement)
             workers.progress(f"Aligned {counted(len(gate.runs), 'run')}")

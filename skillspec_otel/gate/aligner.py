@@ -17,7 +17,7 @@ from skillspec_otel.runs import names, trust
 from skillspec_otel.runs.files import list_folder, read_small_file
 from skillspec_otel.runs.skillspec import need_skillspec, stopped
 from skillspec_otel.runs.writer import write_events, write_lines
-from skillspec_otel.system.files import link_to_folder
+from skillspec_otel.system.files import link_to
 from skillspec_otel.system.names import as_file_name
 from skillspec_otel.system.processes import run_program
 from skillspec_otel.system.scratch import TEMPORARY_FOLDER, Scratch, remove_folder
@@ -102,9 +102,11 @@ def with_replayable_task(run: RecordedRun) -> RecordedRun:
 
 def _copy(run: RecordedRun, folder: str) -> None:
     os.mkdir(folder)
+    # The aligner writes this a few bytes at a time, and never reads it. On a disk, that is a third of its work.
+    link_to(os.devnull, f"{folder}/{names.TRACE}")
     events = names.FILES[DECISION]
     # Events are only read, and never change, so a link will do.
-    if not (run.path and link_to_folder(f"{run.path}/{events}", f"{folder}/{events}")):
+    if not (run.path and link_to(f"{run.path}/{events}", f"{folder}/{events}")):
         write_events(f"{folder}/{events}", run)
     if LEDGER in run.records:
         write_lines(f"{folder}/{names.FILES[LEDGER]}", run, LEDGER)

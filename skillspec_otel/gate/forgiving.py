@@ -9,6 +9,7 @@ from typing import get_args
 from msgspec import Struct
 
 from skillspec_otel.gate.baseline import Baseline
+from skillspec_otel.gate.sharing import Sharing
 from skillspec_otel.gate.verdict import FAIL, NOT_OBSERVED, UNPROVEN, FailRate, Forgiven, Gate, Judgement, Reason
 from skillspec_otel.model.errors import InputError
 
@@ -49,24 +50,28 @@ def fail_rate_limit(given: str | float) -> float:
 
 def apply_rules(gate: Gate, rules: GateRules) -> None:
     """Sort each run's troubles into those that block the gate and those that are forgiven."""
-    troubles = [(run, _troubles_of(run, rules)) for run in gate.runs]
+    sharing = Sharing()
     if rules.update_baseline and gate.errors:
         gate.notes.append("The baseline was not updated, since there are errors.")
     elif rules.baseline and rules.update_baseline:
-        rules.baseline.update([(run, [name for name in own if name not in rules.allow]) for run, own in troubles])
-    for run, own in troubles:
-        for trouble in own:
-            if trouble in rules.allow:
-                run.forgiven.append(Forgiven(trouble, "--allow-unproven" if trouble == UNPROVEN else "--allow"))
-            elif rules.baseline and rules.baseline.accepts(run, trouble):
-                run.forgiven.append(Forgiven(trouble, "--baseline"))
-            else:
-                run.blocking.append(trouble)
+        rules.baseline.update(
+            [(run, [t for t in _troubles_of(run, rules) if t not in rules.allow]) for run in gate.runs]
+        )
+    for run in gate.runs:
+        options = {trouble: _option_that_forgives(run, trouble, rules) for trouble in _troubles_of(run, rules)}
+        run.forgiven = sharing.list_of(Forgiven(trouble, option) for trouble, option in options.items() if option)
+        run.blocking = sharing.list_of(trouble for trouble, option in options.items() if not option)
     if rules.max_fail_rate is not None:
         gate.fail_rate = _fail_rate(gate.runs, rules.max_fail_rate)
-        for run in gate.runs if gate.fail_rate.is_within_limit else ():
-            run.forgiven += [Forgiven(trouble, "--max-fail-rate") for trouble in run.blocking_failures]
+        for run in (run for run in gate.runs if gate.fail_rate.is_within_limit and run.blocking_failures):
+            run.forgiven = run.forgiven + [Forgiven(trouble, "--max-fail-rate") for trouble in run.blocking_failures]
             run.blocking = [trouble for trouble in run.blocking if trouble not in run.failures]
+
+
+def _option_that_forgives(run: Judgement, trouble: str, rules: GateRules) -> str | None:
+    if trouble in rules.allow:
+        return "--allow-unproven" if trouble == UNPROVEN else "--allow"
+    return "--baseline" if rules.baseline and rules.baseline.accepts(run, trouble) else None
 
 
 def _troubles_of(run: Judgement, rules: GateRules) -> list[str]:

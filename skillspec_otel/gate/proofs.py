@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 
@@ -76,13 +77,32 @@ _OCCASIONS_BY_CAUSE = {
 }
 
 
+class _Group(msgspec.Struct):
+    kind: str
+    items: list[msgspec.Raw]
+
+
+class _Digest(msgspec.Struct):
+    groups: list[_Group]
+
+
+_decode_digest = msgspec.json.Decoder(_Digest).decode
+
+
 def missing_proof(report: Fields, proof_digest: bytes) -> list[MissingProof]:
     """A proof that takes several rows is there once for each."""
     process: Fields = {}
     for obligation in report.get("obligations", ()):
         process |= _ON_EVERY_PROCESS.get(obligation["id"], {})
-    groups = msgspec.json.decode(proof_digest)["groups"]
-    return [proof for group in groups for item in group["items"] for proof in _proofs(group["kind"], item, process)]
+    needs = msgspec.json.encode(process)
+    groups = _decode_digest(proof_digest).groups
+    return [proof for group in groups for item in group.items for proof in _remembered(group.kind, bytes(item), needs)]
+
+
+@lru_cache(maxsize=4096)
+def _remembered(cause: str, item: bytes, process: bytes) -> tuple[MissingProof, ...]:
+    """Runs of one route mostly lack the same proof."""
+    return tuple(_proofs(cause, msgspec.json.decode(item), msgspec.json.decode(process)))
 
 
 def _proofs(cause: str, item: Fields, process: Fields) -> Iterator[MissingProof]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from skillspec_otel.gate.decisions import RULES, Parts, differences, parts_of_answer, parts_of_events
 from skillspec_otel.gate.specs import SpecFile, Specs
+from skillspec_otel.gate.untraced import untraced_copy
 from skillspec_otel.ingest.load import RunLoader
 from skillspec_otel.ingest.source import Source
 from skillspec_otel.model.errors import Exit, InputError, NotFoundError, SkillSpecOtelError, TimedOutError, gravest
@@ -28,6 +29,7 @@ from skillspec_otel.wire.replayable import tasks_in
 
 NotReplayed = Literal["incomplete", "masked", "no_task", "unknown_spec", "invalid_spec", "evaluator_error"]
 _MOST_EXAMPLES = 3
+_FEWEST_TASKS_WORTH_A_COPY = 40
 
 
 class Example(Struct):
@@ -217,20 +219,24 @@ def _replay_skill(
 
 
 def _answers(spec: SpecFile, runs: list[_Recorded], processes: int) -> _Answers:
-    def answer(task: str) -> Parts | None:
+    tasks, read = dict.fromkeys(run.task for run in runs), read_skill_spec(spec.path)
+
+    def answer(task: str, copy: str | None) -> Parts | None:
         try:
-            return parts_of_answer(decision_of(spec.path, task), read_skill_spec(spec.path))
+            return parts_of_answer(decision_of(copy or spec.path, task, is_traced=not copy), read)
         except TimedOutError:
             raise
         except InputError:
             return None
 
     threads = ThreadPoolExecutor(2 * processes if processes > 1 else 1)  # each also waits for its evaluator to end
-    try:
-        asked = {task: threads.submit(answer, task) for task in dict.fromkeys(run.task for run in runs)}
-        return {task: result_of(future) for task, future in asked.items()}
-    finally:
-        threads.shutdown(cancel_futures=True)
+    with Scratch() as scratch:
+        try:
+            copy = untraced_copy(spec.path, scratch) if len(tasks) >= _FEWEST_TASKS_WORTH_A_COPY else None
+            asked = {task: threads.submit(answer, task, copy) for task in tasks}
+            return {task: result_of(future) for task, future in asked.items()}
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
 def _grouped(changes: list[tuple[_Recorded, str, str]]) -> list[Change]:

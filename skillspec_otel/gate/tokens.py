@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.records import LEDGER, RSI, Fields, Stream, fields_of
 from skillspec_otel.model.run import RecordedRun
+
+_SIGN = b'_tokens"'
+_RECORDS_A_LOOK = 32
 
 
 def tokens_of(run: RecordedRun) -> tuple[int | None, int | None]:
@@ -26,7 +30,9 @@ def tokens_of(run: RecordedRun) -> tuple[int | None, int | None]:
 
 
 def _with_tokens(run: RecordedRun, stream: Stream) -> list[Fields]:
-    return [fields_of(stream, record) for record in run.records.get(stream, ()) if b'_tokens"' in record]
+    batches = in_batches(run.records.get(stream, ()), _RECORDS_A_LOOK)
+    records = (record for batch in batches if _SIGN in b"".join(batch) for record in batch)
+    return [fields_of(stream, record) for record in records if _SIGN in record]
 
 
 def _sum(records: Iterable[Fields], *names: str) -> int | None:

@@ -222,15 +222,24 @@ class RunIndex:
                 related |= {trace_id_of(run_id), *filter(_TRACE_ID.fullmatch, pointers)}
         return related
 
-    def runs(self) -> list[SpansOfRun]:
-        """In the order of their ids."""
+    def runs(self) -> Iterator[SpansOfRun]:
+        """In the order of their ids. Most have only their own spans, and are made as they are asked for."""
         path = self._file.name if self._file else None
+        runs = self._apart_from_intact_entries(path)
+        intact = (run_id for run_id, entry in self._sealed.items() if entry.has_intact_span and run_id not in runs)
+        for run_id in sorted([*intact, *runs]):
+            run = runs.get(run_id) or SpansOfRun(run_id, path)
+            if (entry := self._sealed.get(run_id)) and entry.has_intact_span:
+                run.sealed_pickles = entry.pickles + run.sealed_pickles
+            yield run
+
+    def _apart_from_intact_entries(self, path: str | None) -> dict[str, SpansOfRun]:
         runs: dict[str, SpansOfRun] = {}
         owners = self._owners_of_computed_traces()
         for run_id, entry in self._sealed.items():
             if not entry.has_intact_span:  # the id itself may be what was damaged
                 run_id = next((owners[trace_id] for trace_id in entry.trace_ids if trace_id in owners), run_id)
-            runs.setdefault(run_id, SpansOfRun(run_id, path)).sealed_pickles += entry.pickles
+                runs.setdefault(run_id, SpansOfRun(run_id, path)).sealed_pickles += entry.pickles
         recorded = self.recorded_traces()
         for trace_id, entry in self._unsealed.items():
             if not entry.has_items:
@@ -241,14 +250,17 @@ class RunIndex:
             run.boundary = self._boundary
             if trace_id in recorded:
                 run.recorded_traces.append(trace_id)
-            for scored in (runs[each] for each in recorded.get(trace_id, ()) if self._boundary and each in runs):
+            for each in recorded.get(trace_id, ()) if self._boundary else ():
+                if each not in runs and not self._sealed[each].has_intact_span:
+                    continue
+                scored = runs.setdefault(each, SpansOfRun(each, path))
                 scored.boundary, scored.scored_traces[trace_id] = self._boundary, len(recorded[trace_id]) == 1
                 scored.score_pickles += entry.pickles
         for claim in self.claims.still_unmet():
             runs.setdefault(claim.run_id, SpansOfRun(claim.run_id, path)).claims.append(claim)
         for run_id in self.named_in_cut_input:
             runs.setdefault(run_id, SpansOfRun(run_id, path)).is_named_in_cut_input = True
-        return [runs[run_id] for run_id in sorted(runs)]
+        return runs
 
     def recorded_traces(self) -> dict[str, list[str]]:
         """The traces in which a Recorder has made items, and its runs in each."""

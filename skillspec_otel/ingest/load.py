@@ -82,7 +82,8 @@ def _without_false_losses(runs: Iterable[RecordedRun]) -> Iterator[RecordedRun]:
         if run.unmet_claims and not run.records and set(kinds_of(run.problems)) <= {"lost", "unreadable"}:
             lost.setdefault((run.run_id, run.key), []).append(run)
             continue
-        if run.seal:
+        # Runs on disk come first. One from spans can only make up for a loss that is on disk, and so known by now.
+        if run.seal and (run.path or (run.run_id, run.key) in lost):
             seals.setdefault((run.run_id, run.key), []).append(replace(run.seal, streams={}))
         yield run
     for name, copies in lost.items():

@@ -5,9 +5,11 @@ It needs no spec, so it knows only the forbids that the decision recorded. The v
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Literal
 
+import re2
 from msgspec import Struct
 
 from skillspec_otel.model.batches import in_batches
@@ -45,12 +47,24 @@ _UNDECIDED_STATUSES = ("pending", "skipped", "running")
 _PHASE_EVENTS = ("phase_started", "phase_completed", "phase_blocked")
 _REQUIREMENT_EVENTS = ("requirement_satisfied", "requirement_failed")
 _DIRECT_EXECUTORS = ("direct_harness", "direct_cli", "direct_shell")
-# A row with none of these in its lower-cased text can be no fault, which saves parsing nearly all rows.
-_SIGNS = (b"fail", b"error", b"blocked", b"violated", b"forbidden", b"\\u00")
+# A row with none of these in its text, in any case, can be no fault, which saves parsing nearly all rows. The last is a
+# letter written as an escape.
+_SIGNS = frozenset([b"fail", b"error", b"blocked", b"violated", b"forbidden", rb"\\u00[4-7]"])
 _SIGNS_OF_FORBIDS = {
     **{forbid: (event.removeprefix("native_").encode(),) for event, (forbid,) in FORBIDS_BY_EVENT.items()},
     **dict.fromkeys(FORBIDS_OF_DIRECT_SHELL, (b"direct_", b"through_rote")),
 }
+
+
+@cache
+def _any_of(signs: frozenset[bytes]) -> Callable[[bytes], object]:
+    """RE2 looks for them all in one pass, and its sets have the least cost for each call."""
+    options = re2.Options()
+    options.encoding, options.case_sensitive = re2.Options.Encoding.LATIN1, False
+    patterns = re2.Set.SearchSet(options)
+    patterns.Add(b"|".join(signs))
+    patterns.Compile()
+    return patterns.Match  # type: ignore[no-any-return]
 
 
 class Fault(Struct):
@@ -66,7 +80,7 @@ class FaultFinder:
 
     def __init__(self) -> None:
         self._forbids: set[str] = set()
-        self._signs: tuple[bytes, ...] = _SIGNS
+        self._signs = _SIGNS
         self._failures: dict[tuple[str, ...], Fault] = {}
 
     @property
@@ -78,24 +92,22 @@ class FaultFinder:
         for data in (fields_of(DECISION, record).get("data") for record in records if b'"forbid"' in record):
             if isinstance(data, dict) and isinstance(data.get("forbid"), list):
                 self._forbids.update(map(str, data["forbid"]))
-        self._signs = (*_SIGNS, *{sign for name in self._forbids for sign in _SIGNS_OF_FORBIDS.get(name, ())})
+        self._signs = _SIGNS.union(*(_SIGNS_OF_FORBIDS.get(name, ()) for name in self._forbids))
 
     def take_rows(self, records: list[bytes], first_position: int) -> list[Fault]:
         """Returns the violations among them, which nothing can put right."""
-        if not self._may_matter(b"".join(records)):
+        has_sign = _any_of(self._signs)
+        if not self._failures and not has_sign(b"".join(records)):
             return []
         violations = []
         for position, record in enumerate(records, first_position):
-            if self._may_matter(record):
+            if self._failures or has_sign(record):
                 row = fields_of(LEDGER, record)
                 if (forbid := self._forbid_broken_by(row)) is None:
                     self._note_outcome(row, position)
                 else:
                     violations.append(Fault("violation", forbid, position, row))
         return violations
-
-    def _may_matter(self, text: bytes) -> bool:
-        return bool(self._failures) or any(map(text.lower().__contains__, self._signs))
 
     def _forbid_broken_by(self, row: Fields) -> str | None:
         event = str(row.get("event"))

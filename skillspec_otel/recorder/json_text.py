@@ -14,9 +14,9 @@ _BINARY = (bytes, bytearray, memoryview)
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-def to_json(fields: Fields) -> bytes:
+def to_json(fields: Fields, *, may_hold_bytes: bool = True) -> bytes:
     try:
-        text = _encode(_with_bytes_as_text(fields))
+        text = _encode(_with_bytes_as_text(fields) if may_hold_bytes else fields)
     except (TypeError, UnicodeEncodeError):  # a key such as None, or a lone surrogate, which the aligner would refuse
         plain = json.loads(json.dumps(fields, default=_as_plain), parse_constant=lambda _: None)
         text = json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

@@ -163,7 +163,7 @@ class LiveRun:
         self, fields: Fields, now_ns: int, *, parent: trace.Span | None, started: trace.Span | None = None
     ) -> None:
         """`started` is the item's span, if it was started when the item began."""
-        self._add_item(to_json(fields), now_ns, parent, started)
+        self._add_item(to_json(fields, may_hold_bytes="data" in fields or "name" in fields), now_ns, parent, started)
 
     @_whole_or_noted
     def _add_item(self, text: bytes, now_ns: int, parent: trace.Span | None, started: trace.Span | None) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from skillspec_otel.model.errors import InputError, SkillSpecOtelError
 from skillspec_otel.model.records import RSI, STREAMS
@@ -98,7 +99,27 @@ def masked_run(run: RecordedRun) -> RecordedRun:
 
 
 def masked_result(result: Result) -> Result:
-    """For one that has `errors`."""
-    errors: list[SkillSpecOtelError] = result.errors  # type: ignore[attr-defined]
-    plain = masked_json(msgspec.to_builtins(replace(result, errors=[])))
-    return replace(msgspec.convert(plain, type(result)), errors=list(map(masked_error, errors)))
+    """What needs no masking is not copied, since a result can be most of the process's memory."""
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, str):
+            return masked_text(value)
+        if isinstance(value, SkillSpecOtelError):
+            return masked_error(value)
+        new = value
+        if isinstance(value, list):
+            new = list(map(masked_member, value))
+        elif isinstance(value, dict):
+            new = {name: each if name in _OUR_OWN_WORDS else masked(each) for name, each in value.items()}
+        elif isinstance(value, msgspec.Struct):
+            own = {name: masked(each) for name, each in asdict(value).items() if each and name not in _OUR_OWN_WORDS}
+            new = replace(value, **own)
+        return value if new == value else new
+
+    def masked_member(value: Any) -> Any:
+        is_frozen = isinstance(value, str) or (isinstance(value, msgspec.Struct) and value.__struct_config__.frozen)
+        return remembered(value) if is_frozen else masked(value)
+
+    remembered = lru_cache(maxsize=4096, typed=True)(masked)
+    masked_copy: Result = masked(result)
+    return masked_copy

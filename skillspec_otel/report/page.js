@@ -1,16 +1,23 @@
 // The address holds every filter, after the #. So each view has a link, and Back and Forward just work.
 const RUNS_AT_ONCE = 100;
 const byId = (id) => document.getElementById(id);
-const { shared, runs: packed } = JSON.parse(byId("data").textContent);
-const runs = packed.map(([id, time, task, names, sections]) => ({
+const data = JSON.parse(byId("data").textContent);
+const list = await unpack(data.list);
+const runs = list.runs.map(([id, time, task, names, number]) => ({
   id,
   time,
-  task: shared[task] ?? "",
-  names: { ...Object.fromEntries(shared[names]), run: [id] },
-  sections,
+  task: list.shared[task] ?? "",
+  names: { ...Object.fromEntries(list.shared[names]), run: [id] },
+  number,
 }));
 const when = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short", timeZone: "UTC" });
 let chosen = [];
+
+function unpack(pack) {
+  if (typeof pack !== "string") return pack;
+  const bytes = Uint8Array.from(atob(pack), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
 
 // Text only ever goes in as text.
 function element(tag, properties, ...children) {
@@ -29,20 +36,25 @@ function matches(run, [name, value]) {
   return value.toLowerCase().split(/\s+/).every((word) => run.text.includes(word));
 }
 
-function drawLine([number, time]) {
+function drawLine(shared, [number, time]) {
   const [depth, text, tone] = shared[number];
   const line = element("li", { className: tone }, time ? element("span", { className: "dim" }, `${time} `) : "", text);
   line.style.marginLeft = `${depth}em`;
   return line;
 }
 
-function drawInside(run) {
-  const sections = run.sections.map((number) => {
+async function drawSections(packs, run) {
+  const { shared, runs: sections } = await unpack(packs[Math.floor(run.number / data.runsAPack)]);
+  return sections[run.number % data.runsAPack].map((number) => {
     const [title, lines] = shared[number];
-    const list = element("ul", {});
-    for (const line of lines) list.append(drawLine(line));
-    return element("div", {}, element("h3", {}, title), list);
+    const drawn = element("ul", {});
+    for (const line of lines) drawn.append(drawLine(shared, line));
+    return element("div", {}, element("h3", {}, title), drawn);
   });
+}
+
+async function drawInside(run) {
+  const sections = [...(await drawSections(data.outcomes, run)), ...(await drawSections(data.trees, run))];
   return element(
     "div",
     { className: "run" },
@@ -69,19 +81,17 @@ function drawRun(run) {
     element("span", { className: "brief" }, run.task),
   );
   const details = element("details", {}, heading);
-  const fill = () => details.childElementCount === 1 && details.append(drawInside(run));
-  details.addEventListener("toggle", fill);
-  if (chosen.length === 1) {
-    details.open = true;
-    fill();
-  }
+  const fill = async () => details.append(await drawInside(run));
+  details.open = chosen.length === 1;
+  if (details.open) fill();
+  else details.addEventListener("toggle", fill, { once: true });
   return details;
 }
 
 function drawMore() {
-  const list = byId("list");
-  list.append(...chosen.slice(list.childElementCount, list.childElementCount + RUNS_AT_ONCE).map(drawRun));
-  byId("more").hidden = list.childElementCount >= chosen.length;
+  const drawn = byId("list");
+  drawn.append(...chosen.slice(drawn.childElementCount, drawn.childElementCount + RUNS_AT_ONCE).map(drawRun));
+  byId("more").hidden = drawn.childElementCount >= chosen.length;
 }
 
 function drawFilter(filters, [name, value]) {

@@ -44,15 +44,15 @@ def stopped(finished: Finished, place: object) -> InputError:
     return InputError(place, f"skillspec stopped: {said.rstrip('.')}", "Mend that and try again")
 
 
-def decision_of(spec: str, task: str, trace_dir: str | None = None) -> Fields:
+def decision_of(spec: str, task: str, trace_dir: str | None = None, *, is_traced: bool = True) -> Fields:
     """The evaluator's decision."""
     if "\0" in task or len(task.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
         problem = f"skillspec takes it as an argument, so it must be under {MAX_ARGUMENT_BYTES:,} bytes and hold no NUL"
         raise InputError("the task text", problem, "Shorten it")
     with Scratch() as scratch:
         # A spec that sets trace.required is not evaluated without a folder for its trace.
-        arguments = ["decide", f"--input={task}", "--trace-dir", trace_dir or scratch.path, os.path.abspath(spec)]
-        finished = run_program([need_skillspec(), *arguments])
+        tracing = ["--trace-dir", trace_dir or scratch.path] if is_traced else []
+        finished = run_program([need_skillspec(), "decide", f"--input={task}", *tracing, os.path.abspath(spec)])
     if finished.exit_code or not finished.output.startswith(b"{"):
         raise stopped(finished, spec)
     decision: Fields = msgspec.json.decode(finished.output)

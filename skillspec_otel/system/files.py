@@ -109,11 +109,11 @@ def move_if_free(folder: str, target: str) -> bool:
     return True
 
 
-def link_to_folder(folder: str, link: str) -> bool:
+def link_to(target: str, link: str) -> bool:
     """Make a symbolic link, and say whether that could be done. On Windows it takes a privilege that few users have."""
     if sys.platform != "win32":
         try:
-            os.symlink(os.path.abspath(folder), link)
+            os.symlink(os.path.abspath(target), link)
             return True
         except OSError:  # some file systems have no links either
             pass

@@ -31,8 +31,13 @@ _EXACT_INT = 2**53  # Grafana, for one, passes integers through doubles
 
 def _lead(stream: str, seq: int, attributes: Attributes, line_end: bytes = b"\n") -> bytes:
     if stream == DECISION:
-        return f"{event_file_name(seq, attributes.get(EVENT))}\n".encode()
+        return _file_name_line(seq, str(attributes.get(EVENT)))
     return line_end if seq > 1 else b""
+
+
+@lru_cache(maxsize=1024)
+def _file_name_line(seq: int, kind: str) -> bytes:
+    return f"{event_file_name(seq, kind)}\n".encode()
 
 
 # Record to attributes

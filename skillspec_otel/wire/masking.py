@@ -53,6 +53,8 @@ class Masker:
         """The decision must come before the other streams."""
         if stream == DECISION:
             self._look_at_task(records)
+        if len(records) == 1:  # a live harness waits for each
+            return [self._record(stream, records[0])] if self._may_change(records[0]) else records
         masked: list[bytes] = []
         for start in range(0, len(records), _RECORDS_A_HANDFUL):
             handful = records[start : start + _RECORDS_A_HANDFUL]

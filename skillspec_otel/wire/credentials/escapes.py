@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 # By their first byte, which is found many times faster than any pattern with several.
 _ESCAPES = {
-    b"\\": rb'\\(?:u00([0-7][0-9a-fA-F])|[\\"/bfnrt])',
-    b"\x1b": rb"\x1b\[[0-9;]{0,20}m",
-    b"%": rb"%([0-7][0-9a-fA-F])",
-    b"&": rb"&(?:amp|quot|lt|gt|#39);",
+    ord("\\"): rb'\\(?:u00([0-7][0-9a-fA-F])|[\\"/bfnrt])',
+    ord("\x1b"): rb"\x1b\[[0-9;]{0,20}m",
+    ord("%"): rb"%([0-7][0-9a-fA-F])",
+    ord("&"): rb"&(?:amp|quot|lt|gt|#39);",
 }
 _MEANINGS = {
     b"\\\\": b"\\",
@@ -31,7 +31,10 @@ _MEANINGS = {
 
 def outermost_escape(text: bytes) -> bytes | None:
     """The pattern of the first kind of escape that the text has."""
-    return next((escape for start, escape in _ESCAPES.items() if start in text and re.search(escape, text)), None)
+    for start, escape in _ESCAPES.items():
+        if start in text and re.search(escape, text):
+            return escape
+    return None
 
 
 def without(escape: bytes, text: bytes) -> bytes:
