@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 import shutil
 import time
@@ -13,7 +14,10 @@ import yaml
 from tests.support.peers import ROOT, SHARED
 from tests.support.runs import decide
 
-WORDS = ["fix", "the", "flaky", "upload", "test", "in", "café", "service", "and", "explain", "why", "retries", "stall"]
+SEED = int(os.environ.get("SEED", 2027))
+WORDS = ["migrate", "the", "billing", "export", "to", "parquet", "and", "check", "why", "naïve", "retries", "double"]
+WORDS += ["invoices", "in", "Zürich", "after", "a", "deploy", "then", "summarise", "what", "changed", "for", "release"]
+PHASES = ["survey", "change", "verify", "report"]
 
 
 def compact(value):
@@ -21,46 +25,45 @@ def compact(value):
 
 
 def _events(rng):
-    task, rules = " ".join(rng.choices(WORDS, k=rng.randint(4, 30))), [f"rule_{n}" for n in range(rng.randint(3, 16))]
-    choice = {
-        "basis": "rule_prefer",
-        "reason": "The repository holds the answer.",
-        "route": "read",
-        "rule_id": rules[0],
-    }
+    task = " ".join(rng.choices(WORDS, k=rng.randint(3, 40)))
+    rules = [f"{rng.choice(WORDS[:5])}_rule_{number}" for number in range(rng.randint(2, 16))]
+    matched = rng.choice(rules)
+    choice = {"basis": "rule_prefer", "reason": "The data is local.", "route": "local_change", "rule_id": matched}
     yield "input_received", {"input": task}
     yield "spec_loaded", {"schema": "skillspec/v0", "skill_id": "bench.skill"}
-    yield from (("rule_evaluated", {"matched": rule == rules[0], "rule_id": rule}) for rule in rules)
-    yield "rule_matched", {"reason": choice["reason"], "rule_id": rules[0]}
+    yield from (("rule_evaluated", {"matched": rule == matched, "rule_id": rule}) for rule in rules)
+    yield "rule_matched", {"reason": choice["reason"], "rule_id": matched}
     yield "route_selected", choice
-    yield "forbid_added", {"forbid": ["native_search_as_answer", "untracked_stdout_scrollback"]}
-    yield "outcome_recorded", {"matched_rules": rules[:1], "route": "read", "route_selection": choice}
+    yield "forbid_added", {"forbid": rng.sample(["direct_mcp_tool_call", "force_push", "native_search_as_answer"], 2)}
+    if rng.random() < 0.3:
+        yield "after_success_scheduled", {"after_success": ["summarize_evidence"]}
+    yield "outcome_recorded", {"matched_rules": [matched], "route": choice["route"], "route_selection": choice}
 
 
 def row(rng, run_id, time_ms):
     lead, chance = {"schema": "skillspec.execution.v1", "run_id": run_id}, rng.random()
-    evidence = {"kind": "file", "ref": f"out/{rng.getrandbits(32):x}.txt"}
-    if chance < 0.6:
+    evidence = {"kind": rng.choice(["file", "command"]), "ref": f"{rng.choice(WORDS)}/{rng.getrandbits(28):x}.log"}
+    if chance < 0.5:
         return compact(lead | {"event": "evidence_attached", "evidence": evidence, "at_unix_ms": time_ms})
+    if chance < 0.72:
+        proof = {"phase": rng.choice(PHASES), "requirement": f"check_{rng.randrange(12)}", "status": "pass"}
+        return compact(lead | {"event": "requirement_satisfied", **proof, "evidence": evidence, "at_unix_ms": time_ms})
     if chance < 0.8:
-        proof = {
-            "phase": rng.choice(["gather", "judge"]),
-            "requirement": f"step_{rng.randrange(9)}",
-            "evidence": evidence,
-        }
-        return compact(lead | {"event": "requirement_satisfied", **proof, "at_unix_ms": time_ms})
-    if chance < 0.9:
-        return compact({"event": "obligation_satisfied", "id": f"duty_{rng.randrange(9)}", "status": "pass"})
-    if chance < 0.99:  # as a Python harness writes them
-        command = f'grep -r "{rng.choice(WORDS)}" src'
-        return json.dumps({"event": "process_started", "command": command, "pid": rng.randrange(9999)})
-    return compact(lead | {"event": "stats_collected", "input_tokens": rng.randrange(10**5), "reduction_percent": 62.5})
+        return compact(lead | {"event": "phase_completed", "phase": rng.choice(PHASES), "at_unix_ms": time_ms})
+    if chance < 0.88:
+        said = " ".join(rng.choices(WORDS, k=5))
+        return compact({"event": "obligation_satisfied", "id": f"duty_{rng.randrange(9)}", "message": said})
+    if chance < 0.98:  # as a Python harness writes them, with a field of its own
+        command = f"pytest -k '{rng.choice(WORDS)}' tests/"
+        return json.dumps({"event": "process_finished", "command": command, "exit_code": 0, "took_s": rng.random()})
+    return compact(lead | {"event": "stats_collected", "total_tokens": rng.randrange(9999), "reduction_percent": 41.5})
 
 
-def make_runs(folder, count, rows=None, seed=1):
-    """Like real runs, they have about 15 events, and a quarter have a ledger of some 300 rows."""
-    rng, now_ms = random.Random(seed), int(time.time() * 1000) - 60_000
+def make_runs(folder, count, rows=None, seed=SEED):
+    """Like real runs, they have about 15 events, and a quarter have a ledger of some 300 rows. They fill ten minutes."""
+    rng, end_ms = random.Random(seed), int(time.time() * 1000) - 60_000
     for number in range(count):
+        now_ms = end_ms - 600_000 * (count - 1 - number) // count
         run_id, events = f"run-{now_ms}-{number}", list(_events(rng))
         (run := Path(folder, run_id) / "events").mkdir(parents=True)
         task_hash = hashlib.sha256(events[0][1]["input"].encode()).hexdigest()
@@ -99,7 +102,7 @@ class Task(NamedTuple):
     folder: Path
 
 
-def decide_runs(folder, count, rows=None, seed=1):
+def decide_runs(folder, count, rows=None, seed=SEED):
     """A folder of specs, a folder of runs that the real evaluator began, and their tasks, which all differ."""
     rng, specs, runs, tasks = random.Random(seed), folder / "specs", folder / "runs", []
     shutil.copytree(SHARED / "corpus/specs" if SHARED.exists() else ROOT / "skillspec_otel/demo", specs)
@@ -122,7 +125,7 @@ def _phrases_of(spec):
 
 def repeat_runs(tasks, folder, count, name="again"):
     """The decisions of those runs under new ids, each with a ledger of its own."""
-    rng = random.Random(name)
+    rng = random.Random(f"{SEED}{name}")
     for number in range(count):
         task = rng.choice(tasks)
         run = folder / f"{task.run}-{name}-{number}"
@@ -144,7 +147,7 @@ def clone_runs(originals, folder, count):
     return Path(folder)
 
 
-def write_rsi(path, runs, items_a_run=20, seed=1, gain=0.0):
+def write_rsi(path, runs, items_a_run=20, seed=SEED, gain=0.0):
     """Version 2 of one skill costs efficiency, and `gain` gives it back."""
     rng = random.Random(seed)
     with open(path, "w") as file:

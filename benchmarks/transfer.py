@@ -73,7 +73,7 @@ def new(bench):
 
 
 def scale(bench):
-    many = inputs.make_runs(bench.folder / "many", 20_000, seed=2)
+    many = inputs.make_runs(bench.folder / "many", 20_000)
     took = side_by_side({runs: [*OURS, "export", runs, "--endpoint", bench.endpoint] for runs in (bench.runs, many)})
     bench.table.within("`export` 20,000 runs, against 2,000", took[many], took[bench.runs], 11, 150)
     took = side_by_side({runs: bench.importing(bench.spans_of(runs)) for runs in (bench.runs, many)}, clear=bench.out)

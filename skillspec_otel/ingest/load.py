@@ -38,11 +38,12 @@ class RunLoader:
         return self._report
 
     def __iter__(self) -> Iterator[RecordedRun]:
-        found_ids = set()
+        found_ids: set[str] = set()
         with read_source(self._source, self._workers) as reading:
             runs = chain(self._load(reading.runs_on_disk, reading.scratch), reading.all_runs())
             for run in filter(self._source.selection.chooses, _without_false_losses(runs)):
-                found_ids.add(run.run_id)
+                if not found_ids or self._source.selection.run_ids:  # otherwise it matters only that there is one
+                    found_ids.add(run.run_id)
                 yield run
         report = reading.report
         report.errors += self._errors
