@@ -56,7 +56,7 @@ def row(rng, run_id, time_ms):
     if chance < 0.98:  # as a Python harness writes them, with a field of its own
         command = f"pytest -k '{rng.choice(WORDS)}' tests/"
         return json.dumps({"event": "process_finished", "command": command, "exit_code": 0, "took_s": rng.random()})
-    return compact(lead | {"event": "stats_collected", "total_tokens": rng.randrange(9999), "reduction_percent": 41.5})
+    return compact(lead | {"event": "stats_collected", "total_tokens": rng.randrange(999), "reduction_percent": 4.5})
 
 
 def make_runs(folder, count, rows=None, seed=SEED):

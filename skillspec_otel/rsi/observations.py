@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.kinds import MODEL, PROMPT
-from skillspec_otel.model.scores import VERDICT_METRIC
+from skillspec_otel.model.scores import EVALUATION, VERDICT_METRIC
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import parse_time
 from skillspec_otel.rsi.changing_versions import VersionCount
@@ -154,15 +154,20 @@ def fill_in_model_versions(runs: list[Observation]) -> list[str]:
 def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
     items = list(trace.items())
     scores: dict[str, list[Item]] = {}
-    versions: dict[Component, set[str]] = {}
+    versions: dict[Component, str] = {}
+    several: dict[Component, set[str]] = {}
     first_items: dict[Component, Item] = {}
     for item in items:
-        if item.is_evaluation:
+        if item.kind == EVALUATION:
             if type(item.score) is dict and type(name := item.score.get("name")) is str:
                 scores.setdefault(renames.get(name, name), []).append(item)
-        elif component := _component_of(item):
-            first_items.setdefault(component, item)
-            versions.setdefault(component, set()).add(item.version or "")
+        elif used := _used_by(item):
+            component, version = used
+            if component not in versions:
+                versions[component], first_items[component] = version, item
+            elif version and version != versions[component]:  # a call that failed, say, may not tell its version
+                several.setdefault(component, {versions[component]}).add(version)
+    versions |= {component: "+".join(sorted(found - {""})) for component, found in several.items()}
     scored = {name: scored_measure(name, evaluations, bounds.get(name)) for name, evaluations in scores.items()}
     repeats, calls = repeats_among(items), [item for item in items if item.kind in CALL_KINDS]
     boundary = trace.setting("scope_boundary") or ""
@@ -172,8 +177,7 @@ def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
         task_id=trace.setting("task_id"),
         harness_version=trace.setting("harness_version"),
         time_ns=next(filter(None, (parse_time(item.time) for item in items if item.time)), None),
-        # A call that failed, say, did not tell its version.
-        versions={component: intern("+".join(sorted(found - {""}))) for component, found in versions.items()},
+        versions=versions,
         first_items={component: intern(str(item.item_id)) for component, item in first_items.items()},
         came_later=_after_first_call(first_items, calls),
         measures=counted_measures(items, repeats) | {name: measure for name, measure in scored.items() if measure},
@@ -184,13 +188,18 @@ def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
     )
 
 
-def _component_of(item: Item) -> Component | None:
-    if type(item.subject) is not Subject or type(item.kind) is not str or item.subject.id is None:
+def _used_by(item: Item) -> tuple[Component, str] | None:
+    """A component and its version."""
+    if type(item.subject) is not Subject or type(item.kind) is not str:
         return None
-    return _shared_component(item.kind, str(item.subject.id), item.scope if item.scope in ("in", "out") else "")
+    return _shared(item.kind, item.subject, item.scope if item.scope in ("in", "out") else "")
 
 
-_shared_component = lru_cache(maxsize=4096)(Component)  # one object for all runs, to save memory
+@lru_cache(maxsize=4096)
+def _shared(kind: str, subject: Subject, scope: str) -> tuple[Component, str] | None:
+    """One object for all runs, to save memory."""
+    version = "" if subject.version is None else str(subject.version)
+    return None if subject.id is None else (Component(kind, str(subject.id), scope), version)
 
 
 def _after_first_call(first_items: dict[Component, Item], calls: list[Item]) -> frozenset[Component]:
@@ -208,7 +217,9 @@ def _after_first_call(first_items: dict[Component, Item], calls: list[Item]) -> 
 
 
 def _in_their_places(calls: list[Item], items: list[Item]) -> list[Call]:
-    by_id = {str(item.item_id): item for item in items} if calls else {}
+    if not calls:
+        return []
+    by_id = {str(item.item_id): item for item in items}
 
     def ancestors(item: Item) -> Iterator[Item]:
         for _ in range(_DEEPEST):
@@ -217,7 +228,7 @@ def _in_their_places(calls: list[Item], items: list[Item]) -> list[Call]:
             yield (item := parent)
 
     return [
-        Call(str(call.item_id), component, tuple(filter(None, map(_component_of, ancestors(call)))))
+        Call(str(call.item_id), used[0], tuple(above for above, _ in filter(None, map(_used_by, ancestors(call)))))
         for call in calls
-        if (component := _component_of(call))
+        if (used := _used_by(call))
     ]

@@ -10,10 +10,10 @@ import msgspec
 
 from skillspec_otel.model.errors import InputError, NotFoundError
 from skillspec_otel.model.kinds import CASE
-from skillspec_otel.model.records import RSI, Fields, fields_of
+from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
 from skillspec_otel.model.text import printable
-from skillspec_otel.rsi.trace import Item, Trace
+from skillspec_otel.rsi.trace import Trace
 
 COMPACTED = "[compacted]"
 AUTHOR_BUDGET = 200_000  # how much of a projection a model is shown, unless told
@@ -67,10 +67,10 @@ def lines_of(trace: Trace, longest_payload: int = _LONGEST_PAYLOADS[0], *, as_js
         if as_json
         else printable(" ".join(["#", trace.id, *(f"{k}={v}" for k, v in list(head.items())[1:])]))
     )
-    items = list(trace.items())
+    items = list(trace.fields())
     judges = _judges(items)
     for index in _parents_first(items):
-        fields = fields_of(RSI, record := trace.records[index])
+        fields, record = items[index], trace.records[index]
         is_judge = str(fields.get("item_id")) in judges
         view = _view(fields, None if len(record) <= longest_payload and not is_judge else longest_payload, is_judge)
         source = trace.source(fields.get("item_id"))
@@ -87,9 +87,12 @@ def get(traces: Iterable[Trace], source_id: str) -> Fields:
     raise NotFoundError(source_id, "no item has this source id", "Write it as `rsi project` does, like run-17/42")
 
 
-def _parents_first(items: list[Item]) -> list[int]:
+def _parents_first(items: list[Fields]) -> list[int]:
     """The indexes of the items. A step is recorded when it ends, so it moves up to just before its first child."""
-    index_of = {str(item.item_id): index for index, item in enumerate(items)}
+    index_of = {str(item.get("item_id")): index for index, item in enumerate(items)}
+    parents = [index_of.get(str(item.get("parent_id", "")), -1) for item in items]
+    if all(parent < index for index, parent in enumerate(parents)):
+        return list(range(len(items)))
     order: list[int] = []
     listed = set()
     for index in range(len(items)):
@@ -97,18 +100,18 @@ def _parents_first(items: list[Item]) -> list[int]:
         while at >= 0 and at not in listed:
             listed.add(at)
             line_of_descent.append(at)
-            at = -1 if items[at].parent_id is None else index_of.get(str(items[at].parent_id), -1)
+            at = parents[at]
         order += reversed(line_of_descent)
     return order
 
 
-def _judges(items: list[Item]) -> set[str]:
+def _judges(items: list[Fields]) -> set[str]:
     """Evaluations, test definitions and all beneath them. Their payloads may say how the scoring is done."""
     children: dict[str, list[str]] = {}
     waiting = []
     for item in items:
-        children.setdefault(str(item.parent_id), []).append(item_id := str(item.item_id))
-        if item.kind in _JUDGES:
+        children.setdefault(str(item.get("parent_id")), []).append(item_id := str(item.get("item_id")))
+        if item.get("kind") in _JUDGES:
             waiting.append(item_id)
     found = set()
     while waiting:

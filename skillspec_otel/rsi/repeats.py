@@ -35,13 +35,15 @@ def _known_repeats(calls: list[Item]) -> list[Item]:
 
 def _may_hide_repeats(calls: list[Item]) -> bool:
     called = set()
-    for call in (call for call in calls if call.kind in CALLS):
-        if call.subject_id in called and not (
-            call.arguments_seen or call.tool_class or _holds_arguments(bytes(call.data))
-        ):
+    for call in calls:
+        if (tool := call.subject_id) in called and call.kind in CALLS and not _has_known_arguments(call):
             return True
-        called.add(call.subject_id)
+        called.add(tool)
     return False
+
+
+def _has_known_arguments(call: Item) -> bool:
+    return bool(call.arguments_seen or call.tool_class) or _holds_arguments(bytes(call.data))
 
 
 def _holds_arguments(data: bytes) -> bool:
