@@ -26,8 +26,8 @@ peers:
 aligner:
 	@if command -v skillspec >/dev/null; then :; \
 	elif command -v cargo >/dev/null; then tests/peers/build.sh skillspec; \
-	else echo "Skipped installing the skillspec aligner, so nothing will be aligned: cargo is missing." \
-	  "Get it from https://rustup.rs and run make again."; fi
+	else echo "Skipped installing the skillspec aligner, so nothing will be aligned. Download it from" \
+	  "https://github.com/modiqo/skillspec/releases, or get cargo from https://rustup.rs, and run make again."; fi
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv

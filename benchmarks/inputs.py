@@ -60,7 +60,7 @@ def row(rng, run_id, time_ms):
 
 
 def make_runs(folder, count, rows=None, seed=SEED):
-    """Like real runs, they have about 15 events, and a quarter have a ledger of some 300 rows. They fill ten minutes."""
+    """Like real runs, they have about 15 events, and a quarter have some 300 ledger rows. They fill ten minutes."""
     rng, end_ms = random.Random(seed), int(time.time() * 1000) - 60_000
     for number in range(count):
         now_ms = end_ms - 600_000 * (count - 1 - number) // count

@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-import shutil
 import urllib.request
 from itertools import count
 
@@ -19,6 +17,7 @@ from skillspec_otel.wire.identity import trace_id_of
 from tests.support.command import cli, python
 from tests.support.dialects import dumps, in_base64
 from tests.support.hosts import Host, lines
+from tests.support.manual import blocks
 from tests.support.peers import ROOT, shared
 from tests.support.runs import contents, decide, make_run
 from tests.support.servers import MLflow, Phoenix, get
@@ -233,15 +232,12 @@ def test_what_a_store_refuses_is_explained(tmp_path, store):
 
 
 @pytest.mark.parametrize("kind", [Phoenix, MLflow])
-def test_the_commands_of_the_readme_and_the_backends_page(tmp_path, running, project, kind):
+def test_the_commands_of_the_backends_page(tmp_path, running, project, kind):
     store = running(kind(tmp_path / "store"))
-    (tmp_path / "skills").mkdir()
-    shutil.copy(project.spec, tmp_path / "skills")
     run = decide(project.spec, "review this", tmp_path / ".skillspec/traces")
-    page, address = ("README.md", "6006") if isinstance(store, Phoenix) else ("docs/backends.md", "5000")
-    blocks = re.findall("```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    (script,) = (block for block in blocks if "skillspec-otel export" in block and address in block)
-    for line in script.replace(f"http://localhost:{address}", store.url).splitlines():
+    address = "http://localhost:6006" if kind is Phoenix else "http://localhost:5000"
+    (script,) = (block for block in blocks("docs/backends.md", "sh") if address in block)
+    for line in script.replace(address, store.url).splitlines():
         cli(*line.split()[1:], cwd=tmp_path)
     assert contents(tmp_path / "runs" / run.name) == contents(run)
 

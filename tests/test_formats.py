@@ -21,6 +21,7 @@ from skillspec_otel.formats.reading import read_chunk
 from skillspec_otel.wire.fields import TABLES
 from tests.support.command import cli
 from tests.support.dialects import DIALECTS, every_dialect
+from tests.support.manual import blocks
 from tests.support.peers import ROOT, shared
 from tests.support.runs import contents, corpus_runs, make_run
 from tests.support.servers import Collector
@@ -323,8 +324,9 @@ def test_clickhouse_rows(tmp_path, sample):
                 Timestamp DateTime64(9), Name LowCardinality(String), Attributes Map(LowCardinality(String), String))
         ) ENGINE = MergeTree ORDER BY (ServiceName, SpanName, toDateTime(Timestamp))""")
     database.query(f"INSERT INTO otel_traces FROM INFILE '{tmp_path}/rows.json' FORMAT JSONEachRow")
+    (command,) = (block for block in blocks("docs/backends.md", "sh") if "clickhouse-client" in block)
+    query = re.search("(SELECT.*)FORMAT", command, re.DOTALL)[1].replace("1 DAY", "50 YEAR")
     for form in "JSONEachRow", "JSON":
-        query = "SELECT * FROM otel_traces WHERE mapContains(SpanAttributes, 'skillspec.format')"
         (tmp_path / form).write_bytes(database.query(query, form).bytes())
         import_runs(tmp_path / form, since="2026-01-01", service="skillspec", out=tmp_path / f"{form}-out")
         sample.assert_is_in(tmp_path / f"{form}-out")

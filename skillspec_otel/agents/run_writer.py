@@ -14,8 +14,8 @@ from skillspec_otel.agents.notes import digest
 from skillspec_otel.agents.timeline import Timeline
 from skillspec_otel.conventions.boundary import Boundary, load_boundary
 from skillspec_otel.model.errors import InputError
-from skillspec_otel.model.kinds import SKILL
-from skillspec_otel.model.observed import HOOK, TURN, Owner
+from skillspec_otel.model.kinds import SKILL, TURN
+from skillspec_otel.model.observed import HOOK, Owner
 from skillspec_otel.model.records import LEDGER, Fields
 from skillspec_otel.model.times import format_time
 from skillspec_otel.project import load_settings

@@ -14,13 +14,13 @@ import yaml
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.kinds import CASE, MODEL, PROMPT, SERVICE, SKILL, TOOL
+from skillspec_otel.model.kinds import CASE, GROUPINGS, MODEL, PROMPT, REQUIREMENT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import BOUNDS, EVALUATION, score
 
 _MAX_BYTES = 2**20
-_NEVER_LABELED = (EVALUATION, "turn", "run")
-_SHARED_KINDS = (MODEL, TOOL, SKILL, PROMPT, SERVICE, CASE, "requirement")
+_NEVER_LABELED = (EVALUATION, *GROUPINGS)
+_SHARED_KINDS = (MODEL, TOOL, SKILL, PROMPT, SERVICE, CASE, REQUIREMENT)
 
 
 class ComponentRule(Struct, frozen=True):

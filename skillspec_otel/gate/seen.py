@@ -7,8 +7,8 @@ import re
 from msgspec import Struct
 
 from skillspec_otel.gate.verdict import Observation
-from skillspec_otel.model.kinds import TOOL
-from skillspec_otel.model.observed import HOOK, TURN, is_end_of_turn
+from skillspec_otel.model.kinds import TOOL, TURN
+from skillspec_otel.model.observed import HOOK, is_end_of_turn
 from skillspec_otel.model.records import LEDGER, RSI, Fields
 from skillspec_otel.model.run import RecordedRun
 from skillspec_otel.wire.keys import MASK

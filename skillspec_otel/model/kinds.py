@@ -11,3 +11,8 @@ REQUIREMENT: Final = "requirement"
 CASE: Final = "evaluation.case"
 RUN: Final = "run"
 """The item that says that its run crashed."""
+TURN: Final = "turn"
+"""The parent of a turn's items. A hook writes it last, which says that the harness watched to the turn's end."""
+
+GROUPINGS: Final = (TURN, RUN)
+"""These are no part of a harness, so they have no subject and no label."""

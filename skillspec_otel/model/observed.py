@@ -7,12 +7,11 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from skillspec_otel.model.kinds import TURN
 from skillspec_otel.model.records import Fields
 
 HOOK: Final = "skillspec-otel hook"
 """The `observed_by` of a header that the hook wrote."""
-TURN: Final = "turn"
-"""Such an item comes after all the others of its turn, and so says that the harness watched to the turn's end."""
 
 UNKNOWN_PROGRAM: Final = "?"
 """Among a call's `programs`: one that the command does not name plainly."""

@@ -8,6 +8,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from skillspec_otel.model.kinds import GROUPINGS
 from skillspec_otel.model.observed import Owner, owner_in
 from skillspec_otel.model.problems import ProblemKind, kinds_of, words_of
 from skillspec_otel.model.records import DECISION, RSI, Fields, fields_of, is_rsi_header
@@ -159,7 +160,8 @@ def _item(depth: int, item: Fields) -> Line:
     subject, scope = as_object(item.get("subject")), item.get(SCOPE)
     version = f"@{subject['version']}" if "version" in subject else ""
     failure = f", failed with {item['error_type']}" if item.get("error_type") else ""
-    text = f"[{scope or 'unlabeled'}] {item.get('kind')} {subject.get('id', '')}{version}{_details(item)}{failure}"
+    label = f"[{scope}] " if scope else "" if item.get("kind") in GROUPINGS else "[unlabeled] "
+    text = f"{label}{item.get('kind')} {subject.get('id', '')}{version}{_details(item)}{failure}"
     return Line(depth, whole(text), "bad" if failure else "in" if scope == "in" else "dim")
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from skillspec_otel.conventions.boundary import shared_kind_like
+from skillspec_otel.model.kinds import GROUPINGS
 from skillspec_otel.model.scores import BOUNDS, VERDICT_METRIC
 from skillspec_otel.model.times import parse_time
 from skillspec_otel.rsi.changing_versions import VersionCount
 from skillspec_otel.rsi.trace import ACTIONS, METRIC_VERSION, Item, Trace, is_number
 
-_GROUPINGS = ("turn", "run")
 _SCHEMA_VERSION = "2"
 
 
@@ -58,7 +58,7 @@ def _check_trace(trace: Trace, items: list[Item]) -> Iterator[Finding]:
             labels_below.setdefault(parent_id, set()).add(item.scope)
         if (
             not item.is_evaluation
-            and item.kind not in _GROUPINGS
+            and item.kind not in GROUPINGS
             and (item.scope is None or str(item.kind) not in ACTIONS)
         ):
             undecided.append(Item(item_id, kind=item.kind, scope=item.scope, subject=item.subject))
@@ -103,7 +103,7 @@ def _item_faults(item: Item, trace: Trace) -> list[tuple[str, str]]:
 def _scope_faults(item: Item) -> list[tuple[str, str]]:
     if item.is_evaluation:
         return [("label_on_evaluation", "an evaluation takes no label")]
-    if item.kind in _GROUPINGS:
+    if item.kind in GROUPINGS:
         return [("label_on_turn", f"a {item.kind} takes no label; put it on the actions inside")]
     if item.scope == "out":
         return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from math import sqrt
 from typing import Any, NamedTuple
@@ -12,8 +13,12 @@ try:
     import numpy as np
     from scipy import special
 except ImportError:
+    _PYTHON = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     raise InputError(
-        "rsi", "its statistics need scipy", "Run `pip install scipy`, or with pipx, `pipx inject skillspec-otel scipy`"
+        "rsi",
+        "its statistics need scipy",
+        f"Run `{_PYTHON} -m pip install scipy`. If you installed with pipx, run `pipx inject skillspec-otel scipy`, "
+        f"and if with uv, `uv pip install --python {_PYTHON} scipy`",
     ) from None
 
 __all__ = ["Array", "Effect", "Estimate", "effect_between", "effect_within", "mean_of", "np", "score_of"]

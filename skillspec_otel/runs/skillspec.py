@@ -21,7 +21,10 @@ from skillspec_otel.system.processes import (
 )
 from skillspec_otel.system.scratch import Scratch
 
-INSTALL = "Install it with `cargo install skillspec --locked --version 0.2.2`, or set SKILLSPEC_BIN"
+INSTALL = (
+    "Download SkillSpec's prebuilt program, version 0.2.2, from https://github.com/modiqo/skillspec/releases, or build "
+    "it with `cargo install skillspec --locked --version 0.2.2`. If it is not on the PATH, set SKILLSPEC_BIN"
+)
 
 
 def _program_name() -> str:
