@@ -55,6 +55,7 @@ def align_runs(
     """Judge runs with the real aligner. The options are those of `skillspec-otel align`; see the result's `ok`."""
     from skillspec_otel.gate.align import align
     from skillspec_otel.gate.baseline import Baseline
+    from skillspec_otel.gate.cross_check import notes_on_unchecked_forbids
     from skillspec_otel.gate.forgiving import GateRules, allowed_reasons, fail_rate_limit
     from skillspec_otel.gate.outputs import check_outputs
     from skillspec_otel.gate.publish import Publisher
@@ -92,18 +93,20 @@ def align_runs(
             publisher.add(run, judgement)
 
     try:
+        forbids = load_settings().forbids
         with Scratch() as scratch:
             gate = align(
                 config.source_of(paths, **telemetry),
                 Specs(specs, scratch),
                 as_workers(workers),
                 rules=rules,
-                forbids=load_settings().forbids,
+                forbids=forbids,
                 spec_history=spec_history,
                 reports=None if reports is None else os.fspath(reports),
                 policy=policy,
                 on_judged=on_judged,
             )
+        gate.notes += notes_on_unchecked_forbids(gate.runs, forbids)
     except SkillSpecOtelError as error:  # the reports must still say that the gate did not pass
         gate = Gate(errors=[error])
     if publisher:

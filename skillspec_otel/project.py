@@ -135,7 +135,7 @@ def _read(path: str, leaving_out: tuple[str, ...] = (), notes: list[str] | None 
     try:
         given = {name.replace("_", "-"): value for name, value in tomllib.loads(read_text(path)).items()}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        advice = "Mend it. A regular expression is easiest between single quotes"
+        advice = "Mend that line. Write each [heading] and name once, and a regular expression between single quotes"
         raise InputError(path, f"it is not valid TOML: {error}", advice) from None
     if notes is not None and (refused := [name for name in leaving_out if given.pop(name, None) is not None]):
         notes.append(
@@ -163,7 +163,8 @@ def _checked(given: dict[str, Any], path: str) -> dict[str, Any]:
         settings = msgspec.convert(given, Settings)
     except msgspec.ValidationError as error:
         problem = str(error).replace("Object contains unknown field", "there is no setting").replace("$.", "")
-        raise InputError(path, problem, "Mend it; see docs/settings.md") from None
+        page = "agents.md" if "`forbids" in problem else "settings.md"
+        raise InputError(path, problem.replace("forbids[...]", "[forbids]"), f"Mend it; see docs/{page}") from None
     try:
         Policy(patterns=tuple(settings.mask), keep=tuple(settings.keep))
     except InputError as error:

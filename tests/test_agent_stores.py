@@ -251,6 +251,16 @@ def test_2000_runs_come_back_with_one_search_right_after_they_were_sent(tmp_path
         assert contents(tmp_path / "out" / run.name, derived=False) == contents(run, derived=False)
 
 
+@pytest.mark.parametrize(("runs", "other_traces"), [(40, 5), (5, 40)])
+def test_runs_are_found_among_few_or_many_other_traces(tmp_path, own, runs, other_traces):
+    host = Host(tmp_path)
+    for _ in range(other_traces):
+        host.tracer.start_span("GET /health").end()
+    own.send_as_host(host.spans())
+    own.send([make_run(tmp_path / "runs", f"among-{other_traces}-{number}") for number in range(runs)])
+    assert [run.status for run in own.pull(tmp_path / "out").runs] == ["complete"] * runs
+
+
 def test_a_page_that_comes_again_is_an_error_and_a_short_one_is_not_the_last(tmp_path, running):
     span = {"id": "1", "context": {"trace_id": "a"}, "end_time": "2027-01-01T00:00:00Z", "name": "a", "span_kind": "A"}
     pages = {"/v1/projects": {"data": [{"id": "p", "name": "p"}], "next_cursor": None}}

@@ -270,6 +270,42 @@ def test_a_recorders_tools_are_checked_by_the_table(project, tool, state):
     assert judged["observation"]["forbids"] == {SEARCH: state, "rudeness": "not_observed"}
 
 
+def recorded_call(project, tool):
+    with Host(project.folder).recorder(trace_dir=project.runs).run() as run:
+        run.decide(project.spec, "review this")
+        run.observe("tool.call", tool)
+    return run.path
+
+
+@pytest.mark.parametrize(
+    ("table", "code", "notes"),
+    [
+        ("no_deploys = ['deploy']", 1, []),
+        ("", 0, ["No call was checked against 1 forbid: no_deploys (1 run)."]),
+        ("no_deploys = []\nrudeness = ['shout']", 0, ["No call was checked"]),
+        (
+            "no_deploy = ['deploy']",
+            0,
+            ["No call was checked", "no_deploy, which no run forbids. Did you mean no_deploys?"],
+        ),
+    ],
+)
+def test_a_forbid_that_nothing_checks_is_named(project, table, code, notes):
+    forbid_instead(project, "[no_deploys]", table)
+    aligning = ["align", recorded_call(project, "deploy"), "--spec", project.spec, "--allow-unproven"]
+    said = cli(*aligning, "--markdown=gate.md", cwd=project.folder, code=code).stderr.splitlines()
+    assert [words in line for words, line in zip(notes, said, strict=True)] == [True] * len(notes)
+    assert ("No call was checked" in (project.folder / "gate.md").read_text()) == bool(notes)
+
+
+def test_the_usual_forbids_are_checked_for_a_coding_agent_and_said_not_to_be_for_a_recorder(project, agent):
+    aligning = ["--spec", project.spec, "--allow-unproven", "--json"]
+    (note,) = cli("align", recorded_call(project, "WebSearch"), *aligning).json["notes"]
+    assert SEARCH in note
+    agent.finish(run := agent.begin())
+    assert cli("align", run, *aligning).json["notes"] == []
+
+
 def test_a_recorders_call_after_a_second_decision_is_not_charged_to_the_first(project):
     forbid_instead(project, f"[{SEARCH}]", f'{SEARCH} = ["search"]')
     host = Host(project.folder)

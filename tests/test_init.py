@@ -145,6 +145,7 @@ def test_the_file_gives_defaults_from_any_folder_below_and_a_flag_beats_it(proje
     ("text", "words"),
     [
         ('mask = ["a\\d"]', "single quotes"),
+        ("[forbids]\n[forbids]", "each [heading] and name once"),
         ("masks = []", "there is no setting `masks`"),
         ("restamp = 'yes'", "restamp"),
         ("idle = 'soon'", "90s"),

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from skillspec_otel import export_runs, import_runs
+from skillspec_otel import Recorder, align_runs, export_runs, import_runs
 from tests.support.command import cli
+from tests.support.gating import HARMLESS, edit
 from tests.support.manual import PAGES, Reader, assert_shows, blocks
 from tests.support.peers import ROOT, peer
 from tests.support.runs import aligner_status, contents, make_run
@@ -104,6 +105,21 @@ def test_the_questions_of_the_stats_page(reader_with_runs):
     for command in commands:
         grouped_by = command.split()[-1]
         assert grouped_by in reader_with_runs.type(command).lower()
+
+
+def test_the_rows_that_prove_a_forbid_of_your_own(project, reader):
+    edit(project.spec, "[native_search_as_answer]", "[no_deploys]")
+    page = (ROOT / "docs/align.md").read_text()
+    by_agent, unproven = (project.run(HARMLESS) for _ in range(2))
+    reader.type(re.search("`(skillspec progress record .*?)`", page)[1].replace("RUN", str(by_agent)))
+    with Recorder(trace_dir=project.runs, send="never", strict=True).run() as run:
+        run.record("route_fulfilled", id=run.decide(project.spec, "review this").route)
+        exec(re.search(r"`(run.record\(.*?)`", page)[1])
+    lacking = {
+        run.run_id: [proof.id for proof in run.missing_proof]
+        for run in align_runs(project.runs, spec=project.spec).runs
+    }
+    assert ["no_deploys" in lacking[name] for name in (unproven.name, by_agent.name, run.id)] == [True, False, False]
 
 
 def test_the_stores_are_those_that_we_test():

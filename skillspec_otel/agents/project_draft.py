@@ -28,7 +28,7 @@ components:
 """
 
 _HEADING = "# Defaults for skillspec-otel, under the names of its options.\n"
-_ABOUT_FORBIDS = "What breaks each forbid of your specs. One with no tools and no programs is reported as not observed."
+_ABOUT_FORBIDS = "What breaks each forbid of your specs. No call is checked against one that is left empty."
 # Only names that leave no doubt. `curl_as_browser_substitute` does not forbid every use of curl.
 _PLAIN_NAMES = {
     r"(?:native_)?web_search(?:_tool)?": {"tools": list(SEARCH_TOOLS)},

@@ -56,7 +56,7 @@ def local_checks() -> list[Check]:
 
 def _check_aligner() -> Check:
     if not (program := find_skillspec()):
-        return Check("aligner", "warning", "skillspec was not found; only `align` and `run.decide` need it", INSTALL)
+        return Check("aligner", "warning", "skillspec was not found, so no run can be begun or judged here", INSTALL)
     try:
         version = run_program([program, "--version"], limit_s=time_limit_s(_VERSION_LIMIT_S)).output
     except InputError as error:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 import msgspec
 from msgspec.structs import replace
 
 from skillspec_otel.gate.seen import SeenCall, seen_in
-from skillspec_otel.gate.verdict import Finding, ForbidState, Observation
+from skillspec_otel.gate.verdict import Finding, ForbidState, Judgement, Observation
 from skillspec_otel.model.faults import FORBIDS_OF_DIRECT_SHELL, faults_in
 from skillspec_otel.model.observed import UNKNOWN_PROGRAM
+from skillspec_otel.model.project_file import PROJECT_FILE
 from skillspec_otel.model.records import DECISION, LEDGER, Fields
 from skillspec_otel.model.run import RecordedRun
-from skillspec_otel.model.text import counted
+from skillspec_otel.model.text import counted, first_few
 from skillspec_otel.project import Breakers
 from skillspec_otel.runs.skillspec import decision_of
 from skillspec_otel.wire.replayable import tasks_in
@@ -28,6 +31,7 @@ THROUGH_THE_ALIGNER: dict[str, tuple[str, Fields]] = {
     **dict.fromkeys(FORBIDS_OF_DIRECT_SHELL, ("direct_shell", _DIRECT_SHELL)),
 }
 _MOST_CALLS_NAMED = 3
+_LIKE_A_TYPING_SLIP = 0.85
 _DENIED = "it was denied"
 
 
@@ -54,7 +58,7 @@ def cross_check(
     def state_of(forbid: str) -> ForbidState:
         if forbid in broken:
             return "broken"
-        can_be_seen = table.get(forbid, Breakers()) != Breakers() or (seen.agent and forbid in THROUGH_THE_ALIGNER)
+        can_be_seen = _is_checked(forbid, table, seen.agent)
         is_clear = set(excuses[forbid]) <= {_DENIED} and not (seen.may_miss_searches and "search" in forbid)
         return "kept" if can_be_seen and is_clear and seen.observation.status == "observed" else "not_observed"
 
@@ -70,6 +74,32 @@ def cross_check(
         if forbid in unreported
     ]
     return replace(seen.observation, forbids={forbid: state_of(forbid) for forbid in forbids}, excused=shown), findings
+
+
+def notes_on_unchecked_forbids(runs: Iterable[Judgement], table: Mapping[str, Breakers]) -> list[str]:
+    """A gate that says what the harness saw must also say which forbids it could not hold that against."""
+    watched = [run for run in runs if run.observation.status != "not_observed"]
+    unchecked = Counter(
+        forbid for run in watched for forbid in run.observation.forbids if not _is_checked(forbid, table, run.agent)
+    )
+    if not unchecked:
+        return []
+    commonest = first_few([f"{forbid} ({counted(count, 'run')})" for forbid, count in unchecked.most_common()])
+    unused = table.keys() - {forbid for run in watched for forbid in run.observation.forbids}
+    return [
+        f"No call was checked against {counted(len(unchecked), 'forbid')}: {commonest}. "
+        f"Name the tools and programs that break each under [forbids] in {PROJECT_FILE}.",
+        *(
+            f"[forbids] has {name}, which no run forbids. Did you mean {meant}?"
+            for name in sorted(unused)
+            for meant in get_close_matches(name, unchecked, n=1, cutoff=_LIKE_A_TYPING_SLIP)
+        ),
+    ]
+
+
+def _is_checked(forbid: str, table: Mapping[str, Breakers], agent: str | None) -> bool:
+    """Only a coding agent's calls have classes."""
+    return table.get(forbid, Breakers()) != Breakers() or (bool(agent) and forbid in THROUGH_THE_ALIGNER)
 
 
 def _forbids_in(report: Fields) -> list[str]:

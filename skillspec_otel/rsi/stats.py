@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from math import sqrt
 from typing import Any, NamedTuple
 
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.system.installing import command_to_install
 
 try:
     import numpy as np
     from scipy import special
 except ImportError:
-    _PYTHON = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    raise InputError(
-        "rsi",
-        "its statistics need scipy",
-        f"Run `{_PYTHON} -m pip install scipy`. If you installed with pipx, run `pipx inject skillspec-otel scipy`, "
-        f"and if with uv, `uv pip install --python {_PYTHON} scipy`",
-    ) from None
+    raise InputError("rsi", "its statistics need scipy", f"Run `{command_to_install('scipy')}`") from None
 
 __all__ = ["Array", "Effect", "Estimate", "effect_between", "effect_within", "mean_of", "np", "score_of"]
 
