@@ -190,7 +190,7 @@ class CappedStore(Backend):
     name = "the stand-in"
 
     def __init__(self, spans, scratch, rng, most_hits, served):
-        super().__init__(SimpleNamespace(close=lambda: None, target=SimpleNamespace(shown=self.name)), scratch)
+        super().__init__(SimpleNamespace(close=lambda: None, target=SimpleNamespace(shown=self.name)), scratch, None)
         self._spans, self._rng, self._most_hits, self._served = spans, rng, most_hits, served
 
     def is_there(self):
