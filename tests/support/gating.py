@@ -18,6 +18,7 @@ END = {"event": "final_response_sent"}
 
 class Project:
     def __init__(self, folder):
+        peer("skillspec")
         self.folder, self.runs = folder, folder / "runs"
         self.spec = shutil.copy(ROOT / "skillspec_otel/demo/skill.spec.yml", folder)
 
