@@ -17,11 +17,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_environment(tmp_path_factory):
-    """No test sees the developer's telemetry settings or state, and all find the aligner."""
+    """No test sees the developer's telemetry settings or state, and all can commit and find the aligner."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("OTEL_", "SKILLSPEC_OTEL_", "TRACEPARENT")):
                 patch.delenv(name)
+        for name in "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL":
+            patch.setenv(name, "test")
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("CODEX_HOME", str(tmp_path_factory.mktemp("codex")))
@@ -56,10 +58,9 @@ def corpus_specs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _trial_week(tmp_path_factory):
     peer("skillspec")
-    identity = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     command = [sys.executable, "-W", "ignore", shared("team-trial/week.py"), shared("corpus/specs")]
     folder = tmp_path_factory.mktemp("week")
-    subprocess.run(command, cwd=folder, env=os.environ | identity, check=True, capture_output=True)
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return folder
 
 

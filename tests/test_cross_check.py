@@ -300,8 +300,9 @@ def test_a_forbid_that_nothing_checks_is_named(project, table, code, notes):
 
 def test_the_usual_forbids_are_checked_for_a_coding_agent_and_said_not_to_be_for_a_recorder(project, agent):
     aligning = ["--spec", project.spec, "--allow-unproven", "--json"]
-    (note,) = cli("align", recorded_call(project, "WebSearch"), *aligning).json["notes"]
-    assert SEARCH in note
+    report = cli("align", recorded_call(project, "WebSearch"), *aligning).json
+    assert [SEARCH in note for note in report["notes"]] == [True]
+    assert report["runs"][0]["observation"]["unchecked"] == [SEARCH]
     agent.finish(run := agent.begin())
     assert cli("align", run, *aligning).json["notes"] == []
 
@@ -318,8 +319,7 @@ def test_a_recorders_call_after_a_second_decision_is_not_charged_to_the_first(pr
 
 def test_each_run_keeps_its_own_session_branch_and_commit(project, agent, monkeypatch):
     def commit_on(branch):
-        git = "git -c user.name=t -c user.email=t@example.com"
-        script = f"git init -q; git checkout -qb {branch}; {git} commit -qm a --allow-empty; git rev-parse HEAD"
+        script = f"git init -q; git checkout -qb {branch}; git commit -qm a --allow-empty; git rev-parse HEAD"
         return subprocess.check_output(script, shell=True, cwd=project.folder, text=True).strip()
 
     first_commit = commit_on("one")

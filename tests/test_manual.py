@@ -153,7 +153,8 @@ def test_a_wheel_holds_all_that_the_package_reads(tmp_path):
     )
     for file in (ROOT / "skillspec_otel").rglob("*.*"):
         assert file.suffix == ".pyc" or (tmp_path / file.relative_to(ROOT)).exists()
-    assert "came back byte for byte" in cli("demo", cwd=tmp_path).stdout
+    ending = "The promise held" if shutil.which("skillspec") else "came back byte for byte"
+    assert ending in cli("demo", cwd=tmp_path).stdout
 
 
 def test_the_smallest_producer(tmp_path):

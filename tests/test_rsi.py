@@ -135,6 +135,13 @@ def with_payloads(tmp_path):
     return path
 
 
+def test_only_an_item_that_can_take_a_label_is_shown_as_unlabeled(tmp_path):
+    records = [{"schema_version": "2"}, {"item_id": "t", "kind": "turn"}, {"item_id": "c", "kind": "tool.call"}]
+    (path := tmp_path / "traces.jsonl").write_text("".join(compact({"trace_id": "r", **r}) + "\n" for r in records))
+    assert cli("rsi", "project", path).stdout.splitlines()[1:] == ["r/t turn", "r/c tool.call [unlabeled]"]
+    assert cli("show", path).stdout.count("[unlabeled]") == 1
+
+
 def test_a_projection_keeps_the_skeleton_and_get_gives_the_rest(with_payloads):
     lines = cli("rsi", "project", with_payloads).stdout.splitlines()
     assert [line.split()[0] for line in lines[1:]] == [f"run-17/{item}" for item in ("r1", "s", "c", "e", "j")]

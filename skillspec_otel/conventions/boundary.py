@@ -14,12 +14,11 @@ import yaml
 from msgspec import Struct
 
 from skillspec_otel.model.errors import InputError, file_errors
-from skillspec_otel.model.kinds import CASE, GROUPINGS, MODEL, PROMPT, REQUIREMENT, SERVICE, SKILL, TOOL
+from skillspec_otel.model.kinds import CASE, MODEL, NEVER_LABELED, PROMPT, REQUIREMENT, SERVICE, SKILL, TOOL
 from skillspec_otel.model.records import Fields
-from skillspec_otel.model.scores import BOUNDS, EVALUATION, score
+from skillspec_otel.model.scores import BOUNDS, score
 
 _MAX_BYTES = 2**20
-_NEVER_LABELED = (EVALUATION, *GROUPINGS)
 _SHARED_KINDS = (MODEL, TOOL, SKILL, PROMPT, SERVICE, CASE, REQUIREMENT)
 
 
@@ -57,12 +56,12 @@ class Boundary(Struct, frozen=True, eq=False):
 @lru_cache(maxsize=4096)
 def _first_match(boundary: Boundary, kind: str, subject: str) -> ComponentRule | None:
     matches = (c for c in boundary.components if fnmatchcase(kind, c.kind) and fnmatchcase(subject, c.subject))
-    return None if kind in _NEVER_LABELED else next(matches, None)
+    return None if kind in NEVER_LABELED else next(matches, None)
 
 
 def shared_kind_like(kind: str) -> str | None:
     """The shared kind that it nearly is, if it is none itself and no pattern for one."""
-    if kind in _NEVER_LABELED or any(fnmatchcase(shared, kind) for shared in _SHARED_KINDS):
+    if kind in NEVER_LABELED or any(fnmatchcase(shared, kind) for shared in _SHARED_KINDS):
         return None
     return next(iter(get_close_matches(kind.lower(), _SHARED_KINDS, 1, 0.8)), None)
 
@@ -112,7 +111,7 @@ class _Parser:
         kind, scope = self._kind(fields["kind"]), self._text(fields["scope"])
         if scope not in ("in", "out"):
             raise self._error(fields["scope"], f"scope is {scope!r}", "Write `in` or `out`")
-        if kind in _NEVER_LABELED:
+        if kind in NEVER_LABELED:
             raise self._error(fields["kind"], f"an item of kind {kind} takes no label", "Remove this component")
         subject = self._text(fields["subject"]) if "subject" in fields else "*"
         return ComponentRule(kind, subject, scope, self._version(fields["version"]) if "version" in fields else None)

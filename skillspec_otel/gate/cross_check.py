@@ -55,14 +55,15 @@ def cross_check(
         second = replace(run, records=run.records | {LEDGER: ledger}, tails=run.tails | {LEDGER: ""})
         broken |= {forbid for forbid in _failed_in(align(second)) if culprits.get(forbid)}
 
+    unchecked = [forbid for forbid in forbids if not _is_checked(forbid, table, seen.agent)]
+
     def state_of(forbid: str) -> ForbidState:
         if forbid in broken:
             return "broken"
-        can_be_seen = _is_checked(forbid, table, seen.agent)
+        is_watched = forbid not in unchecked and seen.observation.status == "observed"
         is_clear = set(excuses[forbid]) <= {_DENIED} and not (seen.may_miss_searches and "search" in forbid)
-        return "kept" if can_be_seen and is_clear and seen.observation.status == "observed" else "not_observed"
+        return "kept" if is_watched and is_clear else "not_observed"
 
-    shown = _excused(suspects, excuses)
     unreported = broken - _failed_in(report) - _confessed_in(run) if broken else set()
     findings = [
         Finding(
@@ -73,15 +74,14 @@ def cross_check(
         for forbid in forbids
         if forbid in unreported
     ]
-    return replace(seen.observation, forbids={forbid: state_of(forbid) for forbid in forbids}, excused=shown), findings
+    states = {forbid: state_of(forbid) for forbid in forbids}
+    return replace(seen.observation, forbids=states, excused=_excused(suspects, excuses), unchecked=unchecked), findings
 
 
 def notes_on_unchecked_forbids(runs: Iterable[Judgement], table: Mapping[str, Breakers]) -> list[str]:
     """A gate that says what the harness saw must also say which forbids it could not hold that against."""
     watched = [run for run in runs if run.observation.status != "not_observed"]
-    unchecked = Counter(
-        forbid for run in watched for forbid in run.observation.forbids if not _is_checked(forbid, table, run.agent)
-    )
+    unchecked = Counter(forbid for run in watched for forbid in run.observation.unchecked)
     if not unchecked:
         return []
     commonest = first_few([f"{forbid} ({counted(count, 'run')})" for forbid, count in unchecked.most_common()])

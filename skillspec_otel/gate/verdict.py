@@ -52,6 +52,8 @@ class Observation(Struct, kw_only=True):
     forbids: dict[str, ForbidState] = {}
     excused: list[str] = []
     """Calls that might have broken a forbid, and why they are no finding."""
+    unchecked: list[str] = []
+    """The forbids for which nothing says which calls would break them."""
 
 
 class MissingProof(Struct, frozen=True):

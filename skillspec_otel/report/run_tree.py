@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from skillspec_otel.model.kinds import GROUPINGS
+from skillspec_otel.model.kinds import shown_label
 from skillspec_otel.model.observed import Owner, owner_in
 from skillspec_otel.model.problems import ProblemKind, kinds_of, words_of
 from skillspec_otel.model.records import DECISION, RSI, Fields, fields_of, is_rsi_header
@@ -157,11 +157,10 @@ def _item(depth: int, item: Fields) -> Line:
     if scored := as_object(item.get(SCORE)):
         value = item.get("verdict") or f"{scored.get('value')} (target {scored.get('target')})"
         return Line(depth, whole(f"score {scored.get('name')}: {value}"))
-    subject, scope = as_object(item.get("subject")), item.get(SCOPE)
+    kind, subject, scope = item.get("kind"), as_object(item.get("subject")), item.get(SCOPE)
     version = f"@{subject['version']}" if "version" in subject else ""
     failure = f", failed with {item['error_type']}" if item.get("error_type") else ""
-    label = f"[{scope}] " if scope else "" if item.get("kind") in GROUPINGS else "[unlabeled] "
-    text = f"{label}{item.get('kind')} {subject.get('id', '')}{version}{_details(item)}{failure}"
+    text = f"{shown_label(kind, scope)} {kind} {subject.get('id', '')}{version}{_details(item)}{failure}".lstrip()
     return Line(depth, whole(text), "bad" if failure else "in" if scope == "in" else "dim")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from skillspec_otel.model.errors import InputError, NotFoundError
-from skillspec_otel.model.kinds import CASE
+from skillspec_otel.model.kinds import CASE, shown_label
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.scores import EVALUATION, SCOPE, SCORE
 from skillspec_otel.model.text import printable
@@ -161,9 +161,10 @@ def _json(value: Any) -> str:
 
 
 def _as_text(source: str, view: Fields) -> str:
-    words = [source, str(view.pop("kind", "?"))]
-    if (scope := view.pop(SCOPE, None)) or words[1] != EVALUATION:
-        words.append(f"[{scope or 'unlabeled'}]")
+    kind = str(view.pop("kind", "?"))
+    words = [source, kind]
+    if label := shown_label(kind, view.pop(SCOPE, None)):
+        words.append(label)
     if subject := view.pop("subject", None):
         words.append(f"{subject.get('id')}@{subject['version']}" if "version" in subject else str(subject.get("id")))
     if score := view.pop(SCORE, None):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from skillspec_otel.conventions.boundary import shared_kind_like
-from skillspec_otel.model.kinds import GROUPINGS
+from skillspec_otel.model.kinds import GROUPINGS, NEVER_LABELED
 from skillspec_otel.model.scores import BOUNDS, VERDICT_METRIC
 from skillspec_otel.model.times import parse_time
 from skillspec_otel.rsi.changing_versions import VersionCount
@@ -56,11 +56,7 @@ def _check_trace(trace: Trace, items: list[Item]) -> Iterator[Finding]:
         parents.setdefault(item_id, parent_id)
         if item.scope in ("in", "out") and parent_id:
             labels_below.setdefault(parent_id, set()).add(item.scope)
-        if (
-            not item.is_evaluation
-            and item.kind not in GROUPINGS
-            and (item.scope is None or str(item.kind) not in ACTIONS)
-        ):
+        if item.kind not in NEVER_LABELED and (item.scope is None or str(item.kind) not in ACTIONS):
             undecided.append(Item(item_id, kind=item.kind, scope=item.scope, subject=item.subject))
         for fault in faults:
             yield Finding(trace.source(item_id), *fault)

@@ -47,8 +47,7 @@ def without_runs(spans, *run_ids):
 
 
 def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "init.defaultBranch=main"]
-    command = [peer("git"), "-C", folder, *identity, *arguments]
+    command = [peer("git"), "-C", folder, "-c", "init.defaultBranch=main", *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 

@@ -40,15 +40,14 @@ class Reader:
 
     def __init__(self, home, folder, addresses):
         self.home, self.folder, self._addresses = home, folder, addresses
-        identity = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.environ = os.environ | identity | {"HOME": str(home), "PATH": path}
+        self.environ = os.environ | {"HOME": str(home), "PATH": path}
 
     def type(self, line):
         """What it prints. It must exit 0, unless its comment says otherwise."""
         for shown, real in self._addresses.items():
             line = line.replace(shown, real)
-        script = f"{line}\ncode=$?; wait; pwd >~/.folder; exit $code"
+        script = f"{line}\ncode=$?; pwd >~/.folder; exit $code"
         done = subprocess.run(["bash", "-c", script], cwd=self.folder, env=self.environ, capture_output=True, text=True)
         expected = re.search(r"#.*exits (\d)", line)
         assert done.returncode == int(expected[1] if expected else 0), f"{line}\n{done.stdout}{done.stderr}"
