@@ -7,6 +7,7 @@ from itertools import permutations
 import pytest
 
 from skillspec_otel import import_runs
+from skillspec_otel.wire.masked_versions import differ_only_by_masking
 from tests.support.command import cli
 from tests.support.following import InProcessFollower
 from tests.support.gating import END, VIOLATION, written
@@ -95,6 +96,11 @@ def test_an_edit_does_not_pass_for_other_masking(tmp_path):
     ledger.write_text(ledger.read_text().replace("native_search", "harmless"))
     (back,) = imported(before + exported(ledger.parent, mask="acme"), tmp_path / "out").runs
     assert back.problem_kinds == ["conflict"]
+
+
+def test_a_number_that_is_gone_from_a_list_is_an_edit():
+    assert differ_only_by_masking("ledger", b'{"codes":[1]}', b'{"codes":[0]}')
+    assert not differ_only_by_masking("ledger", b'{"codes":[1]}', b'{"codes":[]}')
 
 
 def test_two_runs_with_one_id_do_not_pass_for_versions(tmp_path):

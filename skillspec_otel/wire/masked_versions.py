@@ -1,7 +1,5 @@
 """Whether two records could be one record, masked under two policies."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.records import body_of
 from skillspec_otel.wire.json_values import Token, containers_in, with_new_texts
 from skillspec_otel.wire.keys import MASK
@@ -14,7 +12,9 @@ def differ_only_by_masking(stream: str, one: bytes, other: bytes) -> bool:
         (lead, tokens, frame), (other_lead, other_tokens, other_frame) = _parts(stream, one), _parts(stream, other)
     except ValueError:  # not even JSON
         return False
-    return frame == other_frame and _could_be_one(lead, other_lead) and all(map(_are_alike, tokens, other_tokens))
+    if frame != other_frame or len(tokens) != len(other_tokens):  # a number leaves no trace in the frame
+        return False
+    return _could_be_one(lead, other_lead) and all(map(_are_alike, tokens, other_tokens, strict=True))
 
 
 def _parts(stream: str, record: bytes) -> tuple[str, list[Token], bytes]:
