@@ -3,8 +3,6 @@
 Each imports its own parts, so that a command does not pay to load the others'.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping

@@ -6,8 +6,6 @@ chooses nothing, and never falls back to a default that the user did not ask for
 What only some commands need is imported where it is used, since loading all of it would double their time to start.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import time
@@ -29,9 +27,9 @@ if TYPE_CHECKING:
     from skillspec_otel.ingest.source import Source
     from skillspec_otel.wire.policy import Policy
 
-Patterns = str | Iterable[str]
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Iterable[PathLike]
+type Patterns = str | Iterable[str]
+type PathLike = str | os.PathLike[str]
+type Paths = PathLike | Iterable[PathLike]
 
 DEFAULT_DEADLINE_S = 3600.0
 TOKEN_VARIABLE, USER_VARIABLE = "SKILLSPEC_OTEL_TOKEN", "SKILLSPEC_OTEL_USER"

@@ -4,8 +4,6 @@ What could not be read or judged is in the result's `errors`, beside what could.
 Each imports its own parts, so that a command does not pay to load the others'.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Unpack, get_args

@@ -3,8 +3,6 @@
 A project's file comes with a repository, which may be anybody's. It cannot say where runs or tokens go, or mask less.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping

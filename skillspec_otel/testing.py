@@ -3,8 +3,6 @@
 With pytest, put `pytest_plugins = ["skillspec_otel.testing"]` in `conftest.py`, and ask for the fixture `recorded`.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import suppress

@@ -5,10 +5,10 @@ import gzip
 import json
 import lzma
 import re
+from compression import zstd
 from io import BytesIO
 
 import pytest
-from backports import zstd
 from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider

@@ -1,7 +1,5 @@
 """The slow part of the hook: it works through the notes that have gathered and, at the end of a turn, ships."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import suppress
@@ -67,7 +65,7 @@ def _having_taken(session: Session | None, agent: str, file: Path) -> Session | 
         note = msgspec.json.decode(file.read_bytes(), type=Note)
         session = session or Session(RunWriter(agent, note.session_id))
         session.take(note)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         if session:
             session.writer.has_missed_a_hook = True
     return session

@@ -1,7 +1,5 @@
 """What `doctor` says of the files of settings, and of the hooks."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Which class a tool call is of, and which programs it ran. Bookkeeping for SkillSpec is no use of the shell."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """Claude Code: where its hooks are set, and what its transcript adds to them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Codex: where its hooks are set, and what its transcript adds to them. A hosted search fires no hook at all."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What hooks and transcripts tell of a session, in one form for every agent."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,7 +73,7 @@ class ModelCall(Struct):
     has_failed: bool = False
 
 
-Event = Call | Ending | ModelCall
+type Event = Call | Ending | ModelCall
 
 
 class Agent(Struct, frozen=True, kw_only=True):

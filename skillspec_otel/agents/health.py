@@ -1,7 +1,5 @@
 """The hook has nobody to tell when it fails, so it leaves word for `doctor`: its last firing and its last problem."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -3,8 +3,6 @@
 Exit code 2 would block the agent's tool, and standard output can reach its model.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

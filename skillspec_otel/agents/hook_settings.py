@@ -1,7 +1,5 @@
 """Adds our hook to a coding agent's settings, or takes it out, and leaves all else in them as it is."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

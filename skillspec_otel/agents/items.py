@@ -1,7 +1,5 @@
 """Calls, skills and models as RSI items. None holds a prompt, an argument, an output, or a hash of one."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path

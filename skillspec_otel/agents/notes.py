@@ -3,8 +3,6 @@
 An agent waits for this twice on every tool call, so it imports little.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

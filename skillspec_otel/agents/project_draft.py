@@ -1,7 +1,5 @@
 """What `init` writes of a project's own: its file of settings, with a draft of `[forbids]`, and a starter boundary."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

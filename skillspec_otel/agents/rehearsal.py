@@ -1,7 +1,5 @@
 """Plays the part of Claude Code: it gives the hook what that agent would, of a turn with a search in it."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What the hook reads of a run, and how it adds items to it."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress

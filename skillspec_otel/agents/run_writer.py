@@ -1,7 +1,5 @@
 """Gives a session's drafts to the runs that its timeline names, and writes them there as items."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from contextlib import suppress
 

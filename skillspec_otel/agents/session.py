@@ -1,7 +1,5 @@
 """One session of a coding agent: its notes and its transcripts go in, and drafts of items come out."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

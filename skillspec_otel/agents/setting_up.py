@@ -1,7 +1,5 @@
 """`init`: works out every change first, so that a file which it cannot read leaves all of them unmade."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path

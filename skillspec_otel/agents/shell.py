@@ -1,7 +1,5 @@
 """Parses a shell script into the commands that it runs, wherever in it they stand."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator

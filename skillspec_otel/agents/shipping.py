@@ -1,10 +1,9 @@
 """At the end of a turn, the hook sends what is new. What it cannot send in its time waits on disk for the next call."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import closing, suppress
+from itertools import batched
 from pathlib import Path
 
 import msgspec
@@ -15,7 +14,6 @@ from skillspec_otel.agents.notes import digest
 from skillspec_otel.export.bookmarks import Bookmarks
 from skillspec_otel.export.sinks import Destination, identity_of, name_of
 from skillspec_otel.export.stateful import StatefulSender
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import InputError, RejectedError, SkillSpecOtelError
 from skillspec_otel.project import load_settings
 from skillspec_otel.runs.find import Location, last_write
@@ -96,7 +94,7 @@ def _ship_folder(folder: _Folder, to: Destination) -> list[SkillSpecOtelError]:
     problems: list[SkillSpecOtelError] = []
     with closing(Bookmarks(None, to, options)) as bookmarks:
         sender = StatefulSender(to, options, bookmarks, None, is_following=False)
-        for some in in_batches(newest_first, _RUNS_A_SEND):
+        for some in batched(newest_first, _RUNS_A_SEND):
             for outcome in sender.send(some):
                 if outcome.failure and not isinstance(outcome.failure, RejectedError):
                     raise outcome.failure

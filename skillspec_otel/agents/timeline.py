@@ -4,8 +4,6 @@ It is the session's latest run, until the turn that holds the final response has
 again only if the turn names it.
 """
 
-from __future__ import annotations
-
 import os
 from bisect import bisect_right
 

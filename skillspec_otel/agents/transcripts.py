@@ -1,7 +1,5 @@
 """Reads what an agent's transcript has gained. No vendor promises its format, so a row may be of no use."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 
@@ -44,5 +42,5 @@ def _events_in(agent: Agent, line: bytes) -> list[Event]:
         row = parse_json(line)
         time_ns = parse_time(row["timestamp"])
         return list(agent.events_in(row, time_ns // 10**6)) if time_ns else []
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return []

@@ -1,7 +1,5 @@
 """Which runs a shell call began, or went on with. Other agents may be making runs in that folder just then."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress

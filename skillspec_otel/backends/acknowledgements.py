@@ -1,7 +1,5 @@
 """What the body of a 2xx answer to OTLP/HTTP says. Servers put anything there, so it is a yes unless it says no."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import Any
@@ -29,7 +27,7 @@ def rejected_spans_in(body: bytes) -> tuple[int, str]:
     if body.startswith(b"{") or (text.startswith("{") and text.endswith("}")):  # protobuf can begin with "\n{"
         try:
             return _rejected_in_json(msgspec.json.decode(text))
-        except (ValueError, TypeError, AttributeError, RecursionError):
+        except ValueError, TypeError, AttributeError, RecursionError:
             raise NotAcceptedError from None
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse

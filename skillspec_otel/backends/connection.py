@@ -1,14 +1,11 @@
 """HTTP to one server, with TLS, proxies and retries. It follows no redirect, so no credential reaches another host."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 import urllib3
@@ -19,8 +16,6 @@ from skillspec_otel.backends.retry import Retries, TryAgainError
 from skillspec_otel.backends.settings import Target, split_credentials
 from skillspec_otel.model.errors import BackendError, InputError
 from skillspec_otel.model.version import __version__
-
-T = TypeVar("T")
 
 CONNECTIONS = 8
 _RETRYABLE = (429, 502, 503, 504)
@@ -35,7 +30,7 @@ class Connection:
         self._pool = _pool(target)
         self._pool.pool_classes_by_scheme = POOLS_WITH_DEADLINES
 
-    def request(
+    def request[T](
         self,
         url: str,
         handle: Callable[[BaseHTTPResponse], T],

@@ -1,7 +1,5 @@
 """A deadline for a whole answer. A socket's own timeout starts afresh with each byte, so a drip would never meet it."""
 
-from __future__ import annotations
-
 import http.client
 import io
 import socket

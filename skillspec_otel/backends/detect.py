@@ -1,7 +1,5 @@
 """Works out which backend a URL is."""
 
-from __future__ import annotations
-
 from skillspec_otel.backends.connection import Connection
 from skillspec_otel.backends.jaeger import Jaeger
 from skillspec_otel.backends.mlflow import MLflow

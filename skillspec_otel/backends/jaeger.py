@@ -1,7 +1,5 @@
 """Jaeger, by its v3 API or the older one that its web page uses."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial

@@ -1,15 +1,12 @@
 """An MLflow tracking server. A search gives pages of trace ids, and the traces are then fetched by those."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched, islice
 
 from msgspec import Raw, Struct
 
 from skillspec_otel.backends.query import Backend, Search
 from skillspec_otel.backends.replies import Reply
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import RejectedError
 
 _EXPERIMENTS = "/api/2.0/mlflow/experiments/search"
@@ -70,7 +67,7 @@ class MLflow(Backend):
             f"trace.timestamp_ms <= {search.until_ns // 10**6}",
         ]
         names: set[str] = set()
-        for experiments in in_batches(self.chosen_among(self._experiments()), _EXPERIMENTS_A_SEARCH):
+        for experiments in batched(self.chosen_among(self._experiments()), _EXPERIMENTS_A_SEARCH):
             if not search.tags or self._mostly_match(experiments, window, search):
                 names.update(self._hits(experiments, window))
                 continue
@@ -79,7 +76,7 @@ class MLflow(Backend):
                 names.update(self._hits(experiments, [*window, f"trace.text LIKE '%{key}%'"]))
         return self._traces_named(sorted(names))
 
-    def _mostly_match(self, experiments: list[str], window: list[str], search: Search) -> bool:
+    def _mostly_match(self, experiments: Sequence[str], window: list[str], search: Search) -> bool:
         """A search by text reads every span again for each page. Where most traces match, fetching all is quicker."""
         sample = list(islice(self._hits(experiments, window), _SAMPLE))  # ids are random, so the first will do
         if len(sample) < _SAMPLE or not (reply := self._batch(sample)):
@@ -92,7 +89,7 @@ class MLflow(Backend):
         pages = self.pages(_EXPERIMENTS, {"max_results": 1000}, _Experiments, "page_token", lambda p: p.next_page_token)
         return {each.experiment_id: each.name for _, page in pages for each in page.experiments}
 
-    def _hits(self, experiments: list[str], conditions: list[str]) -> Iterator[str]:
+    def _hits(self, experiments: Sequence[str], conditions: list[str]) -> Iterator[str]:
         query = {
             "locations": [
                 {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": e}} for e in experiments
@@ -105,14 +102,14 @@ class MLflow(Backend):
         return (hit.trace_id for _, page in pages for hit in page.traces)
 
     def _traces_named(self, names: Iterable[str]) -> Iterator[Reply]:
-        for some in in_batches(names, _IDS_A_REQUEST):
+        for some in batched(names, _IDS_A_REQUEST):
             reply = self._batch(some)
             given = {trace.trace_info.trace_id for trace in self.decoded(reply, _Traces).traces} if reply else set()
             yield from [reply] if reply and given else []
             # It leaves out, in silence, a trace that its own SDK has not finished sending.
             yield from self.one_by_one(self._trace_named, (name for name in some if name not in given))
 
-    def _batch(self, names: list[str]) -> Reply | None:
+    def _batch(self, names: Sequence[str]) -> Reply | None:
         try:
             return self.download(f"{_TRACES}/batchGet", {"trace_ids": names})
         except RejectedError:  # one trace that it cannot load fails them all

@@ -1,16 +1,14 @@
 """Arize Phoenix. It gives pages of spans, not traces, and stores spans some time after it has accepted them."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import batched
 from urllib.parse import quote
 
 from msgspec import Raw, Struct
 
 from skillspec_otel.backends.query import Backend, Parameters, Search
 from skillspec_otel.backends.replies import Reply
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.times import LATEST_NS, format_time, parse_time
 from skillspec_otel.system.time_limits import time_limit_s
 
@@ -101,7 +99,7 @@ class Phoenix(Backend):
         yield from self._spans_of(project, wanted_whole, {})
 
     def _spans_of(self, project: str, trace_ids: set[str], query: Parameters) -> Iterator[Reply]:
-        for some in in_batches(sorted(trace_ids), _IDS_A_REQUEST):
+        for some in batched(sorted(trace_ids), _IDS_A_REQUEST):
             yield from (reply for reply, _ in self._pages(project, {**query, "trace_id": some}))
 
     def _pages(self, project: str, query: Parameters, size: int = _SPANS_A_PAGE) -> Iterator[tuple[Reply, list[_Span]]]:

@@ -1,15 +1,14 @@
 """What all stores have in common: asking for traces, by id and by search."""
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import batched
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -21,16 +20,14 @@ from skillspec_otel.backends.replies import Reply
 from skillspec_otel.backends.searching import Searcher
 from skillspec_otel.backends.settings import with_path
 from skillspec_otel.formats.common import in_strict_json
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, NotFoundError, RejectedError, SkillSpecOtelError
 from skillspec_otel.model.text import first_few
 from skillspec_otel.model.times import LATEST_NS
 from skillspec_otel.system.scratch import Scratch
 from skillspec_otel.system.stopping import result_of
 
-T = TypeVar("T")
-Fetch = Callable[[str], Reply | None]
-Parameters = Mapping[str, object]
+type Fetch = Callable[[str], Reply | None]
+type Parameters = Mapping[str, object]
 """A list stands for the parameter repeated."""
 
 _OVERLAP_BYTES = 1024  # enough for an id and its time that straddle two blocks
@@ -95,7 +92,7 @@ class Backend(ABC):
         """Until what it accepted before now can be read, if it tells."""
 
     def one_by_one(self, fetch: Fetch, trace_ids: Iterable[str]) -> Iterator[Reply]:
-        for some in in_batches(trace_ids, 32 * CONNECTIONS):
+        for some in batched(trace_ids, 32 * CONNECTIONS):
             # The threads end before anything is yielded, because the caller may fork.
             with ThreadPoolExecutor(CONNECTIONS) as threads:
                 fetching = [threads.submit(self._trace_or_error, fetch, trace_id) for trace_id in some]
@@ -124,7 +121,7 @@ class Backend(ABC):
                 raise self.connection.refusal(response, "", RejectedError)
             try:
                 return msgspec.json.decode(response.read(2**24)) if response.status == 200 else None
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 return None
 
         headers = {"accept": "application/json"}
@@ -139,7 +136,7 @@ class Backend(ABC):
         body = msgspec.json.encode(parameters)
         return self.connection.request(self._url(path, None), self._save, body=body, headers=headers)
 
-    def decoded(self, reply: Reply, shape: type[T]) -> T:
+    def decoded[T](self, reply: Reply, shape: type[T]) -> T:
         text = Path(reply.path).read_bytes()
         try:
             with suppress(ValueError):
@@ -148,7 +145,7 @@ class Backend(ABC):
         except (ValueError, RecursionError) as error:
             raise self._unlike_itself(f"its answer is not as expected ({error})") from None
 
-    def pages(
+    def pages[T](
         self,
         path: str,
         parameters: Parameters,

@@ -1,7 +1,5 @@
 """A backend's answer, saved to a file, and the little that must be known of it before it is read."""
 
-from __future__ import annotations
-
 import re
 
 from msgspec import Struct

@@ -1,15 +1,10 @@
 """How long to keep trying a backend, and how long to wait between tries."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from skillspec_otel.model.errors import BackendError
-
-T = TypeVar("T")
 
 PATIENCE_S = 30.0
 _PATIENCE_IF_NEVER_REACHED_S = 4.0  # most likely nothing listens there, and the user should hear soon
@@ -28,7 +23,7 @@ class Retries:
         self._patience_s = patience_s
         self._was_reached = False
 
-    def run(self, attempt: Callable[[], T], give_up_at: float) -> T:
+    def run[T](self, attempt: Callable[[], T], give_up_at: float) -> T:
         started, backoff_s = time.monotonic(), _FIRST_WAIT_S
         while True:
             try:

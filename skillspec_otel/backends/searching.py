@@ -1,7 +1,5 @@
 """Finds every hit of a search that has no pages. Neither a full answer nor a short one is taken for all there is."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -10,7 +8,7 @@ from typing import NamedTuple
 from skillspec_otel.backends.replies import Reply
 from skillspec_otel.model.errors import BackendError, CutShortError, RejectedError, SkillSpecOtelError
 
-Ask = Callable[[int, int, int], Reply | None]
+type Ask = Callable[[int, int, int], Reply | None]
 """Searches from one time to another, both in nanoseconds and included, for at most so many traces."""
 
 _FIRST_LIMIT = 2**15

@@ -1,7 +1,5 @@
 """Opens the sender for a protocol."""
 
-from __future__ import annotations
-
 from skillspec_otel.backends.retry import PATIENCE_S, Retries
 from skillspec_otel.backends.sender import Sender
 from skillspec_otel.backends.settings import SendSettings

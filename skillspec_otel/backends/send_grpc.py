@@ -1,7 +1,5 @@
 """OTLP/gRPC."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """OTLP/HTTP."""
 
-from __future__ import annotations
-
 import zlib
 
 from urllib3 import BaseHTTPResponse

@@ -1,13 +1,11 @@
 """The one sender. It reads each answer, where the stock exporters report several kinds of loss as success."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from skillspec_otel.backends.retry import Retries
 from skillspec_otel.backends.settings import SendSettings
-from skillspec_otel.formats.common import EncodedSpan, S, Writer, halves, requests
+from skillspec_otel.formats.common import EncodedSpan, Writer, halves, requests
 from skillspec_otel.formats.otlp_json_writer import OTLP_JSON
 from skillspec_otel.formats.otlp_protobuf_writer import OTLP_PROTOBUF
 from skillspec_otel.model.errors import RejectedError
@@ -32,7 +30,7 @@ class Sender(ABC):
         """Raises BackendError unless every span was accepted."""
         self.send_any(spans, self.writer.request)
 
-    def send_any(self, spans: list[S], encode: Callable[[list[S]], bytes]) -> None:
+    def send_any[S](self, spans: list[S], encode: Callable[[list[S]], bytes]) -> None:
         """The same for spans of any type, given how to make a request of some in the settings' protocol."""
         for some, body in requests(spans, encode):
             try:

@@ -1,7 +1,5 @@
 """Where and how to send. This is the one reading of the OTEL_* variables, for the commands and the Recorder alike."""
 
-from __future__ import annotations
-
 import math
 import re
 import time

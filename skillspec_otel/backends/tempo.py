@@ -1,7 +1,5 @@
 """Grafana Tempo. It files a trace by when it arrived, so a search must cover both that time and its spans' own."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

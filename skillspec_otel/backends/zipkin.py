@@ -1,7 +1,5 @@
 """Zipkin."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The subcommands, and how the command ends. Each subcommand's module is loaded only when it is used."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """The terminal side of `export --follow`."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Only the help of `hook`. The hook itself starts in `main`, before click is loaded."""
 
-from __future__ import annotations
-
 import click
 
 from skillspec_otel.agents.hook import AGENTS, ONLY_IF_SET_UP

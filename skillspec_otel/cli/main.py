@@ -1,7 +1,5 @@
 """Where the `skillspec-otel` command starts."""
 
-from __future__ import annotations
-
 import gc
 import sys
 

@@ -1,10 +1,8 @@
 """Options that several commands take."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -16,12 +14,10 @@ from skillspec_otel.system.names import expand_wildcards
 from skillspec_otel.system.workers import Workers, default_processes
 from skillspec_otel.wire.policy import Policy
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _PATH = click.Path(readable=False)  # it checks nothing, and is there so that shells complete file names
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -56,7 +52,7 @@ def _none_unless_given(_: click.Context, __: click.Parameter, values: tuple[str,
     return values or None
 
 
-def paths(metavar: str) -> Callable[[F], F]:
+def paths[F: Callable[..., Any]](metavar: str) -> Callable[[F], F]:
     """Any number of paths, as `paths`; None if there are none."""
     return click.argument(
         "paths", nargs=-1, type=_PATH, metavar=metavar, callback=lambda _, __, given: expand_wildcards(given) or None
@@ -68,7 +64,7 @@ def _for_display_too(_: click.Context, parameter: click.Parameter, patterns: tup
     return patterns
 
 
-def masking(*, only_for_display: bool = False) -> Callable[[F], F]:
+def masking[F: Callable[..., Any]](*, only_for_display: bool = False) -> Callable[[F], F]:
     """Both options always apply to what the command shows. They are read first, so that no error comes before them."""
     shared: dict[str, Any] = {"multiple": True, "metavar": "REGEX", "callback": _for_display_too, "is_eager": True}
     shared["expose_value"] = not only_for_display
@@ -78,7 +74,7 @@ def masking(*, only_for_display: bool = False) -> Callable[[F], F]:
     )
 
 
-def file(name: str, *, help: str) -> Callable[[F], F]:
+def file[F: Callable[..., Any]](name: str, *, help: str) -> Callable[[F], F]:
     return click.option(name, type=_PATH, metavar="FILE", help=help)
 
 
@@ -101,7 +97,7 @@ jobs = click.option(
 )
 
 
-def headers(*names: str, help: str) -> Callable[[F], F]:
+def headers[F: Callable[..., Any]](*names: str, help: str) -> Callable[[F], F]:
     return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=pairs("=:"), help=help)
 
 
@@ -141,7 +137,7 @@ access = together(
 )
 
 
-def wait(help: str) -> Callable[[F], F]:
+def wait[F: Callable[..., Any]](help: str) -> Callable[[F], F]:
     return click.option("--wait", is_flag=False, flag_value="60s", metavar="[TIME]", callback=seconds, help=help)
 
 

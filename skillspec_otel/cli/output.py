@@ -1,7 +1,5 @@
 """Messages and progress go to standard error, results to standard output."""
 
-from __future__ import annotations
-
 import json
 import sys
 import textwrap

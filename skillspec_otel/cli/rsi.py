@@ -1,8 +1,6 @@
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import batched, takewhile
 from typing import Any
 
 import click
@@ -12,7 +10,6 @@ from skillspec_otel import config, rsi
 from skillspec_otel.cli import options
 from skillspec_otel.cli.output import is_anyone_reading, print_json, print_json_unmasked, progress, say, show
 from skillspec_otel.conventions.boundary import load_boundary
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import Exit
 from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report.display import masked_json, masked_run, masked_text, with_masks_noted
@@ -138,7 +135,7 @@ def project(paths: tuple[str, ...] | None, budget: int | None, as_json: bool, **
         lines = projection.lines
         if projection.runs_left_out:
             say(f"The last {counted(projection.runs_left_out, 'run')} did not fit the budget.")
-    batches = takewhile(lambda _: is_anyone_reading(), in_batches(lines, _LINES_A_WRITE))
+    batches = takewhile(lambda _: is_anyone_reading(), batched(lines, _LINES_A_WRITE))
     if not as_json:
         for some in batches:
             show("\n".join(some))

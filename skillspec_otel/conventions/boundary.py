@@ -1,7 +1,5 @@
 """`boundary.yaml`: the owner's word on which parts of a harness the improvement loop may propose to change."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -82,7 +80,7 @@ def load_boundary(path: str | os.PathLike[str]) -> Boundary:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = "Indent with spaces, and quote a pattern that starts with *"
         raise InputError(f"{path}, line {line}", f"it is not valid YAML ({error.problem})", advice) from None
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         raise InputError(path, "it is not YAML text", "Save it as UTF-8, without deep nesting") from None
     if top is None:
         raise InputError(f"{path}, line 1", "it is empty", "Give it an id and components")
@@ -128,7 +126,7 @@ class _Parser:
         name = self._text(self._fields(node, required=("file",))["file"])
         try:
             return content_version((self._path.parent / name).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise self._error(node, f"cannot read {name}", "Give its path from the boundary's own folder") from None
 
     def _goal(self, name: str, node: yaml.Node) -> Fields:
@@ -138,7 +136,7 @@ class _Parser:
             raise self._error(fields["bound"], f"bound is {bound!r}", "Write `ceiling` or `floor`")
         try:
             goal = score(name, 0, **{key: float(text) for key, text in texts.items()}, bound=bound)
-        except (ValueError, InputError):
+        except ValueError, InputError:
             raise self._error(node, "target and weight are numbers, and a weight is above 0", "Mend it") from None
         return {key: goal[key] for key in fields}
 

@@ -1,7 +1,5 @@
 """Claude Code's own traces. A tool's span says nothing of how the call went; its two children do."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import AGENT, PART, PLUMBING, Facts, is_false, number_at, text_at
 from skillspec_otel.model.kinds import MODEL, SKILL, TOOL
 from skillspec_otel.model.spans import Span

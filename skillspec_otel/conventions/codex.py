@@ -1,7 +1,5 @@
 """Codex's own traces, whose spans are named after its functions. A tool call is an event on one of them."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import AGENT, PLUMBING, Attributes, Facts, is_false, text_at
 from skillspec_otel.model.kinds import MODEL, TOOL
 from skillspec_otel.model.spans import Span

@@ -1,7 +1,5 @@
 """The RSI header fields and items that another producer's span declares, by its `harness_rsi.*` attributes."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from math import isfinite
 from typing import Any

@@ -1,7 +1,5 @@
 """What one span of other instrumentation says, whichever convention it follows."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,7 +31,7 @@ _OF_AGENTS = (
 )
 AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
 
-Attributes = Mapping[str, Any]
+type Attributes = Mapping[str, Any]
 
 
 class Score(NamedTuple):

@@ -1,7 +1,5 @@
 """OpenTelemetry's GenAI conventions, as pydantic-ai, Strands, Google ADK and the OpenAI instrumentation write them."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import (
     AGENT,
     PLUMBING,

@@ -3,8 +3,6 @@
 A span tells its kind and subject. Its label only ever comes from the boundary.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 

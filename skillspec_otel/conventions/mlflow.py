@@ -1,7 +1,5 @@
 """MLflow Tracing. Each of its attributes is JSON, so even a plain word has quotes."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import (
     AGENT,
     PLUMBING,

@@ -1,7 +1,5 @@
 """OpenInference, which Phoenix's instrumentations write."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import (
     AGENT,
     Attributes,

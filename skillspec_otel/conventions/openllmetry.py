@@ -1,7 +1,5 @@
 """OpenLLMetry. Its newer releases also write the GenAI conventions, which then fill in the rest."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import (
     AGENT,
     PLUMBING,

@@ -1,7 +1,5 @@
 """Reads one span by all the conventions. A span may follow several, and each fills in what the others leave out."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What another producer's stored span adds to an RSI trace: what it declares and, given a boundary, what it shows."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from msgspec import Struct

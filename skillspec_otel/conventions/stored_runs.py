@@ -1,7 +1,5 @@
 """The runs in one stored trace of another producer's."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 from skillspec_otel.conventions.boundary import Boundary

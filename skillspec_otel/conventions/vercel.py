@@ -1,7 +1,5 @@
 """The Vercel AI SDK, up to version 6. Later versions write the GenAI conventions."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import AGENT, Facts, arguments_in, instructions_among, number_at, text_at
 from skillspec_otel.model.kinds import MODEL, TOOL
 from skillspec_otel.model.spans import Span

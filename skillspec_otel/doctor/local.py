@@ -1,7 +1,5 @@
 """What `doctor` can say without sending anything: the settings in force, and what is wrong with them."""
 
-from __future__ import annotations
-
 import os
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """`doctor`'s probes: small runs that each test one thing, and what comes back of them."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator

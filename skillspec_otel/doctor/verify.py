@@ -1,7 +1,5 @@
 """`export --verify`: reads each run back from the backend and compares it with what was sent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -20,7 +18,7 @@ from skillspec_otel.model.text import counted
 from skillspec_otel.runs import trust
 from skillspec_otel.system.workers import Workers
 
-_RunName = tuple[str, str]  # id and key
+type _RunName = tuple[str, str]  # id and key
 
 
 def verified(exported: Exported, backend: QuerySettings, wait_s: float, workers: Workers) -> Report:

@@ -1,7 +1,5 @@
 """What `--new` and `--follow` have sent of each run. Without its bookmark a run is sent again, which is harmless."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """One run on its way out: read, masked, sealed and arranged as spans. `export` and `--follow` share it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from itertools import chain

@@ -1,7 +1,5 @@
 """Enough about a run's files to tell, without reading them, whether they changed and whether they only grew."""
 
-from __future__ import annotations
-
 import os
 import zlib
 from typing import NamedTuple

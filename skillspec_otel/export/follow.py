@@ -1,7 +1,5 @@
 """`export --follow`: ships runs as they grow. What is undelivered waits in their files, which are only read."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +14,7 @@ from skillspec_otel.export.watch import changed_paths
 from skillspec_otel.model.errors import InputError, RejectedError, SkillSpecOtelError
 from skillspec_otel.model.results import RunResult
 
-News = RunResult | SkillSpecOtelError | str
+type News = RunResult | SkillSpecOtelError | str
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 5.0
 _LONGEST_BACKLOG_SLICE_S = 0.5

@@ -1,7 +1,5 @@
 """Sends what one run has gained since its bookmark, and decides whether it is closed and whether it has ended."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable

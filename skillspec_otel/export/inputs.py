@@ -1,7 +1,5 @@
 """What plain `export` and `export --new` share: finding what to send, and saying what came of it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 

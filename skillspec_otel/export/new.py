@@ -1,7 +1,5 @@
 """`export --new`: one look at every run, which sends only what has not been delivered."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import closing

@@ -1,12 +1,11 @@
 """Plain `export`: every run to a file or a backend. It keeps no state, so it also mends whatever was lost before."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import batched
 from shutil import copyfileobj
 from typing import IO
 
@@ -21,7 +20,6 @@ from skillspec_otel.export.seals import Sealed, SealQueue, UnsentSeal
 from skillspec_otel.export.sinks import Destination, LineSink, Outbox, Sink
 from skillspec_otel.export.unreadable import unreadable_seals
 from skillspec_otel.formats.common import EncodedSpan
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import BackendError, InputError, NotFoundError, SkillSpecOtelError, file_errors
 from skillspec_otel.model.results import Report, RunResult, failed_run
 from skillspec_otel.model.seal import LastWrite, Seal
@@ -46,7 +44,7 @@ class _Run(Struct, array_like=True, gc=False):
 
 
 class _Task(Struct):
-    runs: list[_Run]
+    runs: Sequence[_Run]
     is_first: bool
     is_last: bool
     outage: BackendError | None = None
@@ -118,7 +116,7 @@ def _in_order_of_last_write(inputs: list[Input]) -> list[_Run]:
 
 
 def _tasks(runs: list[_Run], outage: Callable[[], BackendError | None]) -> Iterator[_Task]:
-    for some in in_batches(runs, _RUNS_A_TASK):
+    for some in batched(runs, _RUNS_A_TASK):
         yield _Task(some, is_first=some[0] is runs[0], is_last=some[-1] is runs[-1], outage=outage())
 
 

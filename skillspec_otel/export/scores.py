@@ -1,7 +1,5 @@
 """Sends late scores: `evaluate`, and `align --publish`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import msgspec

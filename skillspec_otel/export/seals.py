@@ -1,15 +1,11 @@
 """Holds each seal back until the runs after it are known, so that it can name its neighbours."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
-from typing import Generic
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from skillspec_otel.export.sinks import Owner
 from skillspec_otel.model.faults import Fault
 from skillspec_otel.model.seal import Claim, Seal
 from skillspec_otel.model.spans import Attributes, Span
@@ -43,7 +39,7 @@ class UnsentSeal(Struct):
         return place(span, trace_id_of(self.run_id), self.root_id, self.resource)
 
 
-class Sealed(Struct, Generic[Owner]):
+class Sealed[Owner](Struct):
     """One run of a send."""
 
     owner: Owner
@@ -52,7 +48,7 @@ class Sealed(Struct, Generic[Owner]):
     """None once its seal has gone."""
 
 
-class SealQueue(Generic[Owner]):
+class SealQueue[Owner]:
     def __init__(self, send: Callable[[Owner, list[Span]], None], sent_before: LastSent | None) -> None:
         """Without `sent_before`, the runs before the first are not known here, and its seal stays unsent."""
         self._send = send

@@ -1,11 +1,9 @@
 """Where exported spans go: a file of OTLP JSON lines, or a backend."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import IO, Generic, Protocol, TypeVar
+from typing import IO, Protocol
 
 from skillspec_otel.backends.retry import PATIENCE_S
 from skillspec_otel.backends.send import open_sender
@@ -17,9 +15,8 @@ from skillspec_otel.model.spans import Span
 from skillspec_otel.system.files import read_at
 from skillspec_otel.system.output import STANDARD_OUTPUT, is_stream, replacing
 
-Destination = str | SendSettings
+type Destination = str | SendSettings
 """A file, `-` for standard output, or a backend."""
-Owner = TypeVar("Owner")
 
 _BYTES_A_REQUEST = 2**20
 _LONGEST_LINE_BYTES = 2**22
@@ -44,7 +41,7 @@ class Sink(Protocol):
         """Raises BackendError or, for a file, OSError."""
 
 
-class Outbox(Generic[Owner]):
+class Outbox[Owner]:
     """Gathers spans into requests, and remembers whose spans a failed one held."""
 
     def __init__(self, sink: Sink) -> None:

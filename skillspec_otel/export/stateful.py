@@ -1,7 +1,5 @@
 """The sender with state, behind `--new` and `--follow`: it sends what the runs have gained since their bookmarks."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """A run that cannot be read goes as a seal that says so. Otherwise a gate would pass on what was sent of it before."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

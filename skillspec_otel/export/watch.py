@@ -1,7 +1,5 @@
 """Tells which run directories and RSI files under some folders may have changed."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading

@@ -1,7 +1,5 @@
 """Cuts a file of spans, of any size, into chunks that can each be read alone, in any process."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Generator, Iterator

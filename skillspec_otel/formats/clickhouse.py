@@ -1,7 +1,5 @@
 """Rows of ClickHouse's `otel_traces` table, as `FORMAT JSONEachRow` or `FORMAT JSON` prints them."""
 
-from __future__ import annotations
-
 from itertools import zip_longest
 
 from msgspec import Struct, field, json

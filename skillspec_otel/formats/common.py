@@ -1,26 +1,21 @@
 """What the dialects' readers and writers share."""
 
-from __future__ import annotations
-
 import binascii
 import json
 import re
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
 from skillspec_otel.model.spans import MAX_REQUEST_BYTES, Attributes, Batch, Span
 
-S = TypeVar("S")
-"""A span: one of ours that is encoded already, or the SDK's."""
-
-SpanFilter = Callable[[bytes], object]
+type SpanFilter = Callable[[bytes], object]
 """Tells from a span's undecoded bytes whether to decode it. Most spans in a dump are other services'."""
 
-Members = dict[str, msgspec.Raw]
+type Members = dict[str, msgspec.Raw]
 """Those of one JSON object, undecoded."""
 
 SCORE_NAME = b"gen_ai.evaluation.name"
@@ -82,8 +77,8 @@ def by_resource(spans: list[EncodedSpan]) -> Iterator[tuple[Attributes, list[byt
         yield resource, [span.content for span in group]
 
 
-def requests(spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tuple[list[S], bytes]]:
-    """The spans in as few requests of at most 3 MiB as halving finds."""
+def requests[S](spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tuple[list[S], bytes]]:
+    """The spans in as few requests of at most 3 MiB as halving finds. They are ours, or the SDK's."""
     body = encode(spans)
     if len(body) <= MAX_REQUEST_BYTES or len(spans) == 1:
         yield spans, body
@@ -92,7 +87,7 @@ def requests(spans: list[S], encode: Callable[[list[S]], bytes]) -> Iterator[tup
             yield from requests(half, encode)
 
 
-def halves(spans: list[S]) -> tuple[list[S], list[S]]:
+def halves[S](spans: list[S]) -> tuple[list[S], list[S]]:
     return spans[: len(spans) // 2], spans[len(spans) // 2 :]
 
 

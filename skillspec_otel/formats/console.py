@@ -1,7 +1,5 @@
 """What the Python SDK's `ConsoleSpanExporter` prints."""
 
-from __future__ import annotations
-
 from msgspec import Struct, json
 
 from skillspec_otel.formats.common import Members, hex_id

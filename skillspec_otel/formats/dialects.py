@@ -3,8 +3,6 @@
 The shape is the members that an object has itself. A key further down says nothing, since it may be a user's own.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,7 +13,7 @@ from skillspec_otel.formats import clickhouse, console, jaeger, mlflow, otlp_jso
 from skillspec_otel.formats.common import Members, SpanFilter, in_strict_json, reader_of_one_span
 from skillspec_otel.model.spans import Batch
 
-Reader = Callable[[bytes, SpanFilter], Batch]
+type Reader = Callable[[bytes, SpanFilter], Batch]
 
 
 class NotSpansError(ValueError):
@@ -57,7 +55,7 @@ def read_document(document: bytes, wanted: SpanFilter) -> Batch:
         raise NotSpansError
     try:
         return _read_value(document, wanted)
-    except (msgspec.ValidationError, NotSpansError):
+    except msgspec.ValidationError, NotSpansError:
         raise
     except ValueError:
         pass

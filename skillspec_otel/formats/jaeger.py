@@ -1,7 +1,5 @@
 """Jaeger's own JSON: its `/api/traces` replies, its web page's download, and its documents in Elasticsearch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Raw, Struct, field, json

@@ -4,8 +4,6 @@ The document is never in memory whole. To cut an array we guess where an element
 and let the JSON parser prove the guess: a prefix of an array is valid JSON only if it ends between two elements.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -17,7 +15,7 @@ import msgspec
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.system.files import FilePart, read_at
 
-JsonValue = list[FilePart]
+type JsonValue = list[FilePart]
 """Text, and ranges of the file, that together are one JSON value."""
 
 MAX_VALUE_BYTES = 64 * 2**20

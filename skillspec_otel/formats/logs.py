@@ -1,7 +1,5 @@
 """OTLP JSON in a program's log, where each line has something before it: a container's name, a time or a level."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -75,7 +73,7 @@ def _message_in(line: bytes) -> bytes:
     is_request = line.startswith(USUAL_START, start)
     try:
         record = json.loads(line[start:]) if start >= 0 and not is_request else {}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return line
     message = next((record[name] for name in _MESSAGE_MEMBERS if isinstance(record.get(name), str)), None)
     return line if message is None else message.encode(errors="replace")

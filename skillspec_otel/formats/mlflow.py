@@ -1,7 +1,5 @@
 """A trace as MLflow's REST API gives it: OTLP's spans, and tags that hold what it keeps of their resource."""
 
-from __future__ import annotations
-
 from msgspec import Raw, Struct, json
 
 from skillspec_otel.formats import otlp_json

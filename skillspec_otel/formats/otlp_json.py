@@ -3,19 +3,15 @@
 Protobuf's own `json_format` would be wrong here, since it takes hex ids for base64.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Raw, Struct, ValidationError, json
 
 from skillspec_otel.formats.common import SCORE_NAME, Members, SpanFilter, hex_id, only_wanted, score_as_span
 from skillspec_otel.model.spans import Attributes, Batch, Span, SpanEvent
-
-T = TypeVar("T")
 
 USUAL_START = b'{"resourceSpans":'
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
@@ -189,7 +185,7 @@ def _in_camel_case(text: bytes, sign_of_snake_case: re.Pattern[bytes]) -> bytes:
     return text
 
 
-def _leniently(decode: Callable[[bytes], T], text: bytes) -> T:
+def _leniently[T](decode: Callable[[bytes], T], text: bytes) -> T:
     try:
         return decode(text)
     except ValidationError:  # an intValue that is no integer is kept as what it is
@@ -220,7 +216,7 @@ def _span(span: _Span, resource: Attributes) -> Span:
 def _integer(value: Any) -> int:
     try:
         return int(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return 0
 
 

@@ -1,7 +1,5 @@
 """Reads OTLP protobuf, which is also what Tempo answers in when asked to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any

@@ -5,8 +5,6 @@ time of filling in the generated classes. The field numbers are those of opentel
 common.proto, and the tests read every request back with its classes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 from struct import Struct

@@ -1,11 +1,8 @@
 """Gets the plain bytes of a file that is packed, or is text in another Unicode encoding than UTF-8."""
 
-from __future__ import annotations
-
 import io
 import json
 import shutil
-import sys
 import zlib
 from typing import IO
 
@@ -43,11 +40,7 @@ def as_utf8(path: str, scratch: Scratch) -> str:
 def unpack(name: str, packed: IO[bytes], plain: IO[bytes], most_bytes: int | None = None) -> bool:
     """Unpack gzip or zstd. Returns whether the end was there."""
     import gzip
-
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+    from compression import zstd
 
     is_gzip = packed.read(2) == GZIP_MAGIC
     packed.seek(0)

@@ -1,7 +1,5 @@
 """Saved answers of a search that say themselves that there was more."""
 
-from __future__ import annotations
-
 import os
 import re
 

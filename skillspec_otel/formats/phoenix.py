@@ -1,7 +1,5 @@
 """Phoenix's own form of a span, which its `/spans` API gives. Its `/spans/otlpv1` gives OTLP's."""
 
-from __future__ import annotations
-
 from msgspec import Struct, json
 
 from skillspec_otel.formats.common import Members, SpanFilter, hex_id

@@ -1,7 +1,5 @@
 """Reads one chunk of a file. Whatever in it is broken is named by its place, and costs only itself."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
@@ -190,14 +188,14 @@ class _ChunkReader:
         message = _unpacked_message(place, packed)
         try:
             self.batch.add(self._read_message(message))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             self.batch.errors.append(
                 InputError(place, "the message is cut, or is not OTLP", "Fetch or export it again")
             )
             end = 0 if message.startswith(b"{") else end_of_whole_fields(message)
             try:
                 self.batch.add(self._read_message(message[:end]))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 end = 0
             self.batch.unreadable.append(message[end:])
 

@@ -1,7 +1,5 @@
 """A glance at a file, without parsing it: whether it may hold spans or runs, or did before it was cut short."""
 
-from __future__ import annotations
-
 import re
 
 from skillspec_otel.formats.chunks import ZSTD_MAGIC, framing_of

@@ -1,7 +1,5 @@
 """Zipkin v2 JSON, as the Collector's exporter and Python's each fill it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from msgspec import Struct, json

@@ -1,7 +1,5 @@
 """`align`: judges each run of a source, several at a time, and applies the gate's rules to them all."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor

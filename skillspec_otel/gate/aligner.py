@@ -1,7 +1,5 @@
 """Runs the real aligner on a copy of one run."""
 
-from __future__ import annotations
-
 import os
 import threading
 from contextlib import suppress

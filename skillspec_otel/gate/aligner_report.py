@@ -1,7 +1,5 @@
 """What the aligner's report says of a run's decision."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.records import Fields
 from skillspec_otel.runs.spec import read_skill_spec
 

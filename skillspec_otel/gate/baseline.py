@@ -1,7 +1,5 @@
 """A baseline: a file that lists, run by run, the troubles that a team knows of and accepts."""
 
-from __future__ import annotations
-
 import json
 import os
 

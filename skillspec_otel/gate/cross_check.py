@@ -1,7 +1,5 @@
 """Checks what a harness saw against a run's forbids. That can add findings, but never proof, nor change the verdict."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches

@@ -1,7 +1,5 @@
 """The parts of a decision that bind an agent, and how two decisions differ in them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from skillspec_otel.model.records import Fields
 from skillspec_otel.runs.spec import SkillSpec
 
-Parts = dict[str, list[str]]
+type Parts = dict[str, list[str]]
 """By the name of each part. One that is not known is left out, which is not the same as an empty one."""
 
 RULES = "rules"

@@ -1,7 +1,5 @@
 """A run's findings: the bad news in its ledger, and in the aligner's report, much of which its status ignores."""
 
-from __future__ import annotations
-
 from skillspec_otel.gate.aligner_report import change_in
 from skillspec_otel.gate.verdict import Finding
 from skillspec_otel.model.faults import CONFESSIONS, Fault, faults_in

@@ -1,7 +1,5 @@
 """What keeps a run from passing the gate, and which of that the team has chosen to live with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import get_args

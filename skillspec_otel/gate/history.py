@@ -1,7 +1,5 @@
 """Earlier versions of a spec, from git."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One run's verdict: the real aligner's, or `unproven` and the reason why that cannot be had."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -44,7 +42,7 @@ class Case(NamedTuple):
     """What to align against, if anything."""
 
 
-Judged = tuple[Judgement, Alignment]
+type Judged = tuple[Judgement, Alignment]
 
 
 def judge(

@@ -1,7 +1,5 @@
 """`align --reports`."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checks, before any work is done, that no report would take the place of something that `align` reads."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress

@@ -4,8 +4,6 @@ The aligner's digest suggests one kind of row for every obligation, but for some
 The rows here are those that SkillSpec 0.2.2 does accept, and a test holds each of them to the real aligner.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from functools import lru_cache

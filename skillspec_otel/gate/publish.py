@@ -1,7 +1,5 @@
 """`align --publish`: a verdict as a late score."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections import deque

@@ -1,7 +1,5 @@
 """`replay`: what today's specs decide on recorded tasks, beside what was decided before."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -94,7 +92,7 @@ class _Recorded(NamedTuple):
     parts: Parts
 
 
-_Answers = dict[str, Parts | None]
+type _Answers = dict[str, Parts | None]
 """By task. None if the evaluator would not take it."""
 
 

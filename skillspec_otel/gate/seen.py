@@ -1,7 +1,5 @@
 """What a run's RSI items say that its agent did, and whether anything watched it to the end."""
 
-from __future__ import annotations
-
 import re
 
 from msgspec import Struct

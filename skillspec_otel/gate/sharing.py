@@ -1,16 +1,12 @@
 """A gate holds every run's judgement until its end, and most of what they say is alike. Equal values are held once."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import astuple
 
 from skillspec_otel.gate.verdict import Judgement, Observation
-
-T = TypeVar("T", bound=Hashable)
 
 _MOST_REMEMBERED = 2**12
 _OF_ONE_RUN = ("run_id", "path", "key", "time")
@@ -25,7 +21,7 @@ class Sharing:
         self._list = remembered(lambda values: list(map(self._value, values)))
         self._observations: dict[str, Observation] = {}
 
-    def list_of(self, values: Iterable[T]) -> list[T]:
+    def list_of[T: Hashable](self, values: Iterable[T]) -> list[T]:
         return self._list(tuple(values))
 
     def apply_to(self, run: Judgement) -> None:

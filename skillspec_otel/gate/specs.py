@@ -1,7 +1,5 @@
 """Finds the spec that a run was made under: among those given, or in their git history."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Judged runs in groups, with the figures that a lead asks for. `stats`, the page and the Markdown all show these."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from math import hypot, sqrt

@@ -1,10 +1,8 @@
 """How many tokens a run used, as far as its records say."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
+from itertools import batched
 
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.records import LEDGER, RSI, Fields, Stream, fields_of
 from skillspec_otel.model.run import RecordedRun
@@ -30,7 +28,7 @@ def tokens_of(run: RecordedRun) -> tuple[int | None, int | None]:
 
 
 def _with_tokens(run: RecordedRun, stream: Stream) -> list[Fields]:
-    batches = in_batches(run.records.get(stream, ()), _RECORDS_A_LOOK)
+    batches = batched(run.records.get(stream, ()), _RECORDS_A_LOOK)
     records = (record for batch in batches if _SIGN in b"".join(batch) for record in batch)
     return [fields_of(stream, record) for record in records if _SIGN in record]
 

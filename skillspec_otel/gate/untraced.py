@@ -1,7 +1,5 @@
 """A copy of a spec that the evaluator will use without writing a trace, which is nearly half of its work."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 
@@ -28,7 +26,7 @@ def untraced_copy(spec: str, scratch: Scratch) -> str | None:
         return str(copy) if decision_of(str(copy), "", is_traced=False) == decision_of(spec, "") else None
     except TimedOutError:
         raise
-    except (OSError, InputError, UnicodeError, yaml.YAMLError):
+    except OSError, InputError, UnicodeError, yaml.YAMLError:
         return None
 
 

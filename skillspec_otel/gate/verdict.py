@@ -1,7 +1,5 @@
 """What `align` concludes of a run, and of them all."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from msgspec import Struct, field

@@ -1,7 +1,5 @@
 """The spans that arrived under one run id, and what was imported of it before, to runs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -21,7 +19,7 @@ from skillspec_otel.wire.decoder import DecodedSpan
 from skillspec_otel.wire.identity import keys_over_time
 from skillspec_otel.wire.seal import marks_of_late_scores
 
-EarlierImports = Callable[[str], dict[str, RecordedRun]]
+type EarlierImports = Callable[[str], dict[str, RecordedRun]]
 """Given a run id, the runs with that id that were imported before, by key."""
 
 

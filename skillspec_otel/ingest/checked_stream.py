@@ -1,7 +1,5 @@
 """The check of one stream's records against the seals of its run."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from itertools import islice
 

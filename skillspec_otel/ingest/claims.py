@@ -1,7 +1,5 @@
 """What the seals among some spans say was sent, beside what those seals themselves cover."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec import Struct

@@ -1,7 +1,5 @@
 """Input that is cut short. What it held is unknown, but it may still show whose it was."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,16 +1,13 @@
 """One run while its spans come in, and then the check of what came against its seals."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
-from itertools import islice, pairwise
+from itertools import batched, islice, pairwise
 
 from msgspec.structs import replace
 
 from skillspec_otel.ingest.checked_stream import CheckedStream
 from skillspec_otel.ingest.record_table import RecordTable, ranges_of
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.problems import Problem, how_to_mend
 from skillspec_otel.model.records import RECORDS_A_BATCH, STREAMS
 from skillspec_otel.model.run import Origin, RecordedRun, SpanOrigin
@@ -82,7 +79,7 @@ class Draft:
         self._seals.append(earlier.seal)
         for stream, sealed in earlier.seal.streams.items():
             numbered = enumerate(islice(earlier.records.get(stream, ()), sealed.count), 1)
-            for batch in in_batches(numbered, RECORDS_A_BATCH):
+            for batch in batched(numbered, RECORDS_A_BATCH):
                 self._tables[stream].add(dict(batch))
 
     def take_over(self, keyless: Draft) -> None:

@@ -1,7 +1,5 @@
 """`import`: spans to run directories. Read everything into the index; then assemble and store one run at a time."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from functools import cache, partial

@@ -3,8 +3,6 @@
 Past a few megabytes they go to a scratch file, so memory stays flat however many runs there are, and however large.
 """
 
-from __future__ import annotations
-
 import pickle
 import re
 from collections.abc import Collection, Iterable, Iterator

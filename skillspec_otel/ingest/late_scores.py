@@ -1,7 +1,5 @@
 """Gives a run the late scores that are its own: each once, and in the order in which they were made."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.records import RSI, fields_of
 from skillspec_otel.model.scores import PUBLISHED, is_verdict
 from skillspec_otel.model.text import counted

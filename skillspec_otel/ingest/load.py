@@ -1,7 +1,5 @@
 """Runs from wherever they are, one at a time: run directories, RSI files, files of spans, or a backend."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import chain
 

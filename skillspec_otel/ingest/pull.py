@@ -1,7 +1,5 @@
 """Which traces to ask a backend for: what a search finds, the rest of those runs, and the runs that they name."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Iterable

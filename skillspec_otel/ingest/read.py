@@ -1,7 +1,5 @@
 """The first step of the way back: reads files and pulls from a backend, until every span is in the index."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -43,7 +41,7 @@ if TYPE_CHECKING:
     from skillspec_otel.backends.replies import Reply
     from skillspec_otel.conventions.boundary import Boundary
 
-IsReady = Callable[[Iterator[RecordedRun]], bool]
+type IsReady = Callable[[Iterator[RecordedRun]], bool]
 
 _TOO_LITTLE_TO_TELL_BYTES = 4096
 

@@ -1,7 +1,5 @@
 """One stream's records by position, as they arrive: in any order, with gaps, and any number of times."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby

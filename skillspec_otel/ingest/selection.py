@@ -1,7 +1,5 @@
 """Filters. They choose runs, never spans: all of a chosen run's spans are read."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 from skillspec_otel.model.observed import RESOURCE_KEYS, owner_in

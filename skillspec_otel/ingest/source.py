@@ -1,7 +1,5 @@
 """Where runs are to be read from, and which of them are wanted."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from msgspec import Struct

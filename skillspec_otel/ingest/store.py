@@ -1,7 +1,5 @@
 """Writes imported runs into a folder. A run appears whole or not at all, and never shrinks."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

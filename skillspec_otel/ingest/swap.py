@@ -1,7 +1,5 @@
 """Replaces or removes an import's own files, in an order that a kill cannot turn into a misleading run."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Runs from spans that another producer made. Nothing says whether those are all there, so they are `unsealed`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import msgspec

@@ -1,7 +1,5 @@
 """Counts the spans that could not be used, to say which setting would mend that."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Container
 

@@ -1,7 +1,5 @@
 """Versions of one run that were masked under different policies are not in conflict. The longest whole one counts."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from functools import reduce
 from itertools import combinations

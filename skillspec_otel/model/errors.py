@@ -10,8 +10,6 @@ SkillSpecOtelError
 └── ClosedPipeError 141  spans were going into a pipe, and its reader left
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum

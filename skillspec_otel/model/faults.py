@@ -3,16 +3,14 @@
 It needs no spec, so it knows only the forbids that the decision recorded. The verdict is the aligner's business.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import batched
 from typing import Literal
 
 import re2
 from msgspec import Struct
 
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.records import DECISION, LEDGER, RECORDS_A_BATCH, Fields, fields_of
 from skillspec_otel.model.run import RecordedRun
 
@@ -94,7 +92,7 @@ class FaultFinder:
                 self._forbids.update(map(str, data["forbid"]))
         self._signs = _SIGNS.union(*(_SIGNS_OF_FORBIDS.get(name, ()) for name in self._forbids))
 
-    def take_rows(self, records: list[bytes], first_position: int) -> list[Fault]:
+    def take_rows(self, records: Sequence[bytes], first_position: int) -> list[Fault]:
         """Returns the violations among them, which nothing can put right."""
         has_sign = _any_of(self._signs)
         if not self._failures and not has_sign(b"".join(records)):
@@ -144,7 +142,7 @@ def faults_in(run: RecordedRun, *, has_ended: bool) -> list[Fault]:
     """In the order of their rows."""
     finder, faults = FaultFinder(), []
     finder.take_events(run.records.get(DECISION, ()))
-    for number, records in enumerate(in_batches(run.records.get(LEDGER, ()), RECORDS_A_BATCH)):
+    for number, records in enumerate(batched(run.records.get(LEDGER, ()), RECORDS_A_BATCH)):
         faults += finder.take_rows(records, number * RECORDS_A_BATCH + 1)
     return sorted(faults + (finder.standing_failures if has_ended else []), key=lambda fault: fault.position)
 

@@ -1,16 +1,13 @@
 """Re-exports and patterns that are made ready on first use, so that a command pays only for what it runs."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import AnyStr
 
 
-def lazy_pattern(pattern: AnyStr) -> Callable[[], re.Pattern[AnyStr]]:
+def lazy_pattern[Text: (bytes, str)](pattern: Text) -> Callable[[], re.Pattern[Text]]:
     return cache(lambda: re.compile(pattern))
 
 

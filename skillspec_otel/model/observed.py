@@ -1,7 +1,5 @@
 """What a coding agent's harness saw, as it stands in a run's RSI items. The hook writes them for the gate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Final, Literal
 

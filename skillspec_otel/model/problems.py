@@ -1,7 +1,5 @@
 """Why a run is not whole. Code decides by a problem's kind; its words are only for people."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from msgspec import Struct
@@ -33,7 +31,7 @@ ProblemKind = Literal[
     "unspecified",
 ]
 
-Ranges = tuple[tuple[int, int], ...]
+type Ranges = tuple[tuple[int, int], ...]
 """Positions in a stream: the first and the last of each unbroken stretch, in order."""
 
 _WORDS: dict[ProblemKind, str] = {

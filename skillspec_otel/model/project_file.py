@@ -1,7 +1,5 @@
 """Finds a project's file. The hook asks on every tool call, so this imports next to nothing."""
 
-from __future__ import annotations
-
 import os
 
 PROJECT_FILE = "skillspec-otel.toml"

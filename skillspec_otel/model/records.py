@@ -5,8 +5,6 @@ whatever stands between it and the line before, and what follows the last line i
 the *next* record so that appending to a file never changes a record that is already in it.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from typing import Any, Final, Literal, Protocol
@@ -19,8 +17,8 @@ LEDGER: Final = "ledger"
 RSI: Final = "rsi"
 STREAMS: Final[tuple[Stream, ...]] = (DECISION, LEDGER, RSI)
 
-Fields = dict[str, Any]
-Segment = dict[Stream, list[bytes]]
+type Fields = dict[str, Any]
+type Segment = dict[Stream, list[bytes]]
 """The next records of each stream."""
 
 
@@ -91,7 +89,7 @@ def fields_of(stream: str, record: bytes) -> Fields:
     """The record's fields; none if it is not a JSON object, which the aligner allows of a ledger row."""
     try:
         fields = parse_json(body_of(stream, record))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return fields if type(fields) is dict else {}
 

@@ -1,7 +1,5 @@
 """What an export or an import did."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from msgspec import Struct

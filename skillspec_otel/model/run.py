@@ -1,7 +1,5 @@
 """A run's records, and all that is known about them. `runs.trust` says how far such a run can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Evaluation items, as the Recorder, `evaluate` and `align --publish` write them."""
 
-from __future__ import annotations
-
 import os
 from math import isfinite
 from typing import Literal, SupportsFloat, get_args

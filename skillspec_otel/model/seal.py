@@ -1,13 +1,11 @@
 """A seal: what a sender says a run held, so that the receiver can tell whether all of it arrived."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from itertools import batched
 
 from msgspec import Struct
 
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.records import RECORDS_A_BATCH, Stream
 
 
@@ -106,13 +104,13 @@ class StreamHash:
         self.count = 0
         self._hash = sha256()
 
-    def add(self, records: list[bytes]) -> None:
+    def add(self, records: Sequence[bytes]) -> None:
         self._hash.update(b"".join(records))
         self.count += len(records)
 
     def add_all(self, records: Iterable[bytes]) -> None:
         """The same, for more records than memory should hold."""
-        for batch in in_batches(records, RECORDS_A_BATCH):
+        for batch in batched(records, RECORDS_A_BATCH):
             self.add(batch)
 
     def seal(self, tail: str) -> StreamSeal:

@@ -1,7 +1,5 @@
 """The one span type: what the encoder makes, and what every dialect is read into."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +8,7 @@ from skillspec_otel.model.errors import SkillSpecOtelError
 
 # We send str, bool, int, float and tuples of str, and one type under each key, which the writers of OTLP rely on.
 # A backend may hand back any JSON value, or bytes.
-Attributes = dict[str, Any]
+type Attributes = dict[str, Any]
 
 MAX_REQUEST_BYTES = 3 * 2**20
 DEFAULT_SERVICE = "skillspec"

@@ -1,7 +1,5 @@
 """Users' text, made fit for a message."""
 
-from __future__ import annotations
-
 import re
 
 # Controls, line separators, the marks that reverse reading order, and surrogates, which cannot be printed at all.

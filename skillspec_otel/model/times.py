@@ -1,7 +1,5 @@
 """Times as records spell them, and as nanoseconds since 1970."""
 
-from __future__ import annotations
-
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -22,7 +20,7 @@ def parse_time(text: object) -> int | None:
     """An ISO 8601 time, taken as UTC if it names no zone."""
     try:
         moment = datetime.fromisoformat(text)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     since_1970 = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
     return ((since_1970.days * 86_400 + since_1970.seconds) * 10**6 + since_1970.microseconds) * 1000
@@ -60,7 +58,7 @@ def has_certain_time(fields: Fields) -> bool:
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])")
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-Moment = str | datetime | timedelta
+type Moment = str | datetime | timedelta
 
 
 def parse_duration_s(text: str) -> float | None:

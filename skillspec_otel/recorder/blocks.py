@@ -1,7 +1,5 @@
 """The `with` blocks of a run, and where in them the running code is."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +11,6 @@ from typing import Any, NamedTuple, Self
 from opentelemetry import context, trace
 
 from skillspec_otel.model.seal import LOST_EVIDENCE, LOST_ITEM, Marks
-from skillspec_otel.recorder.finalisers import safely_if_finalising
 from skillspec_otel.recorder.recording import Recording
 from skillspec_otel.recorder.twin import TwinFinder
 from skillspec_otel.wire import keys, labels
@@ -71,9 +68,6 @@ class Block:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        safely_if_finalising(self._end, kind, error)
-
-    def _end(self, kind: type[BaseException] | None, error: BaseException | None) -> None:
         is_ordinary_end = kind is GeneratorExit or (isinstance(error, SystemExit) and not error.code)
         try:
             if os.getpid() == self._entered_by:  # a forked child that exits unwinds through its parent's blocks

@@ -1,7 +1,5 @@
 """A decision: what the evaluator returns to the harness, and the events that record it."""
 
-from __future__ import annotations
-
 import time
 from hashlib import sha256
 from typing import Any

@@ -1,7 +1,5 @@
 """`@recorder.step`. What it returns is of the same sort as the function, and behaves as the function does."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
@@ -10,10 +8,9 @@ from functools import partial, wraps
 from typing import Any
 
 from skillspec_otel.recorder.blocks import Step, within
-from skillspec_otel.recorder.finalisers import safely_if_finalising
 
-Function = Callable[..., Any]
-NewStep = Callable[[bool], Step | None]
+type Function = Callable[..., Any]
+type NewStep = Callable[[bool], Step | None]
 """Given whether the call is of a generator. None if there is no run to record in."""
 
 
@@ -46,7 +43,8 @@ def _decorated_generator(function: Function, new_step: NewStep) -> Function:
             go_on: Callable[[], Any] = generator.__next__
             while True:
                 try:
-                    value = safely_if_finalising(_next_value, step, go_on)
+                    with within(step):
+                        value = go_on()
                 except StopIteration as end:
                     return end.value
                 try:
@@ -55,11 +53,6 @@ def _decorated_generator(function: Function, new_step: NewStep) -> Function:
                     go_on = partial(generator.throw, error)
 
     return generate
-
-
-def _next_value(step: Step | None, go_on: Callable[[], Any]) -> Any:
-    with within(step):
-        return go_on()
 
 
 def _decorated_async_generator(function: Function, new_step: NewStep) -> Function:

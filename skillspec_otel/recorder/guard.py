@@ -1,7 +1,5 @@
 """Recording never raises into the harness. Its failures are logged, at most once a minute each."""
 
-from __future__ import annotations
-
 import logging
 import time
 

@@ -1,7 +1,5 @@
 """Whatever a harness passes, as the JSON text of a record."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
@@ -17,7 +15,7 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 def to_json(fields: Fields, *, may_hold_bytes: bool = True) -> bytes:
     try:
         text = _encode(_with_bytes_as_text(fields) if may_hold_bytes else fields)
-    except (TypeError, UnicodeEncodeError):  # a key such as None, or a lone surrogate, which the aligner would refuse
+    except TypeError, UnicodeEncodeError:  # a key such as None, or a lone surrogate, which the aligner would refuse
         plain = json.loads(json.dumps(fields, default=_as_plain), parse_constant=lambda _: None)
         text = json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
     if len(text) > 2 * MAX_NESTING:

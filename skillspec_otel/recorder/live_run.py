@@ -1,14 +1,12 @@
 """One run's records on their way out, live: to its directory first, then through the encoder to the tracer."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial, wraps
-from typing import Concatenate, ParamSpec
+from typing import Concatenate
 from weakref import WeakValueDictionary
 
 from opentelemetry import trace
@@ -37,10 +35,8 @@ _BURST_NS = 50 * 10**6  # rows closer together than this share a span, so that t
 
 _open_runs: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
 
-P = ParamSpec("P")
 
-
-def _whole_or_noted(method: Callable[Concatenate[LiveRun, P], None]) -> Callable[Concatenate[LiveRun, P], None]:
+def _whole_or_noted[**P](method: Callable[Concatenate[LiveRun, P], None]) -> Callable[Concatenate[LiveRun, P], None]:
     """It never starts within another such method, and an interruption of it does not go unnoticed."""
 
     @wraps(method)

@@ -4,8 +4,6 @@ A call cannot be recorded as it ends if a span above it may yet turn out to be i
 waits with that span.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from msgspec import field

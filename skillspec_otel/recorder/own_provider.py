@@ -3,8 +3,6 @@
 It reads the OTEL_* variables as `export` does, and sends with the same sender.
 """
 
-from __future__ import annotations
-
 import atexit
 
 # In a forked child the SDK starts a thread pool. Were this imported only then, its own fork hook would come after the

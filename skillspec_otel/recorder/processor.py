@@ -1,7 +1,5 @@
 """A span processor that records an RSI item for each call of a harness that is already instrumented."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from functools import partial

@@ -3,8 +3,6 @@
 It is like the SDK's batch processor, but a wait for it is bounded, and it counts and reports every span that is lost.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque
@@ -21,7 +19,7 @@ from skillspec_otel.recorder.guard import describe, warn
 from skillspec_otel.system.forks import at_fork
 from skillspec_otel.wire import keys
 
-Send = Callable[[list[ReadableSpan]], object]
+type Send = Callable[[list[ReadableSpan]], object]
 """Raises unless every span was accepted."""
 
 STALL_S = 3.0

@@ -1,11 +1,9 @@
 """The Recorder: a harness's way in."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, SupportsFloat, TypeVar, cast, get_args
+from typing import Any, Literal, SupportsFloat, cast, get_args
 from weakref import WeakSet
 
 import msgspec
@@ -32,8 +30,7 @@ from skillspec_otel.wire.keys import RUN_ID
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.policy import Policy
 
-F = TypeVar("F", bound=Callable[..., Any])
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _recorders: WeakSet[Recorder] = WeakSet()
 
@@ -107,7 +104,9 @@ class Recorder:
         recording.parent_id, self._has_begun_a_run = parent, True
         return Run(recording)
 
-    def step(self, kind: str, subject: str, version: object = None, *, name: str | None = None) -> Callable[[F], F]:
+    def step[F: Callable[..., Any]](
+        self, kind: str, subject: str, version: object = None, *, name: str | None = None
+    ) -> Callable[[F], F]:
         """Decorate a function so that each call in a run is a timed item. No argument or result is captured."""
 
         def new_step(is_generator: bool) -> Step | None:

@@ -1,7 +1,5 @@
 """What stands behind one `Run`: its live runs, its problems, and the numbering of its items."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

@@ -4,8 +4,6 @@ Waiting for the lock that the thread itself holds would hang it. So such a call 
 after the one that it interrupted.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable

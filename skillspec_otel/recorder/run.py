@@ -1,12 +1,10 @@
 """A run being recorded: all that a harness calls on it. `recording` does the work."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, SupportsFloat
+from typing import Any, Concatenate, SupportsFloat
 
 from opentelemetry import trace
 
@@ -28,10 +26,8 @@ from skillspec_otel.recorder.decision import Decision, decision_from
 from skillspec_otel.recorder.recording import Recording
 from skillspec_otel.runs import skillspec
 
-P = ParamSpec("P")
 
-
-def _guarded(loss: Marks) -> Callable[[Callable[Concatenate[Run, P], None]], Callable[Concatenate[Run, P], None]]:
+def _guarded[**P](loss: Marks) -> Callable[[Callable[Concatenate[Run, P], None]], Callable[Concatenate[Run, P], None]]:
     """If the method fails, the harness goes on, and the run is marked with `loss`."""
 
     def decorate(method: Callable[Concatenate[Run, P], None]) -> Callable[Concatenate[Run, P], None]:

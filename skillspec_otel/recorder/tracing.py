@@ -1,7 +1,5 @@
 """Puts our spans through the host's tracer: under its current span, or else in the run's computed trace."""
 
-from __future__ import annotations
-
 import copy
 import os
 import threading

@@ -1,7 +1,5 @@
 """A step may stand around a call that other instrumentation traces too. That is one call, and so one item."""
 
-from __future__ import annotations
-
 from skillspec_otel.conventions.facts import AMOUNTS
 from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.records import Fields

@@ -1,10 +1,8 @@
 """The one place that masks for display. A run on disk is unmasked, and what we print or log travels far."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -40,7 +38,6 @@ _OUR_OWN_WORDS = frozenset(
     ]
 )
 
-Result = TypeVar("Result", bound=msgspec.Struct)
 
 _policy = Policy()
 _text_masker = TextMasker(_policy)
@@ -98,7 +95,7 @@ def masked_run(run: RecordedRun) -> RecordedRun:
     return replace(run, run_id=masker.text(run.run_id), records=records, late=masker.records(RSI, run.late))
 
 
-def masked_result(result: Result) -> Result:
+def masked_result[Result: msgspec.Struct](result: Result) -> Result:
     """What needs no masking is not copied, since a result can be most of the process's memory."""
 
     def masked(value: Any) -> Any:

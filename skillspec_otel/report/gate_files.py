@@ -1,7 +1,5 @@
 """The files that `align` writes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from skillspec_otel.gate.verdict import Gate

@@ -1,13 +1,12 @@
 """Verdicts as one self-contained page. Its runs are data, which its script draws as they are asked for."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from base64 import b64encode
 from collections.abc import Iterable
 from hashlib import sha256
 from importlib.resources import files
+from itertools import batched
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,13 +14,12 @@ from jinja2 import Environment, StrictUndefined
 
 from skillspec_otel.gate.stats import UNKNOWN, groups_of
 from skillspec_otel.gate.verdict import Gate, Judgement
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.text import printable
 from skillspec_otel.report import summary
 from skillspec_otel.report.lines import Line, Tone
 from skillspec_otel.report.run_tree import RunTree
 
-Sections = dict[str, list[Line]]
+type Sections = dict[str, list[Line]]
 
 _RUNS_A_PACK = 250
 _TONES_OF_FORBIDS: dict[str, Tone] = {"kept": "good", "broken": "bad"}
@@ -82,7 +80,7 @@ class Page:
         shared, numbers = _Shared(), {id(run): number for number, run in enumerate(gate.runs)}
         listed = [_listed(run, numbers[id(run)], shared) for run in summary.worst_first(gate.runs)]
         is_plain = not self._packs_of_trees
-        outcomes = (map(_sections_of, runs) for runs in in_batches(gate.runs, _RUNS_A_PACK))
+        outcomes = (map(_sections_of, runs) for runs in batched(gate.runs, _RUNS_A_PACK))
         data = {
             "list": _packed(listed, shared, is_plain=is_plain),
             "runsAPack": _RUNS_A_PACK,

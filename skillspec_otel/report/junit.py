@@ -1,7 +1,5 @@
 """Verdicts as JUnit XML. A test case is green or skipped only where the gate lets its run through."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite

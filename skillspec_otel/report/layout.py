@@ -1,18 +1,16 @@
 """Tables, for a terminal and for Markdown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from skillspec_otel.model.text import markdown_text, printable
 
-Rows = Sequence[Sequence[object]]
+type Rows = Sequence[Sequence[object]]
 
 
 def table(header: Sequence[str], rows: Rows) -> list[str]:
     cells = [list(header), *([printable("-" if cell is None else cell) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
 
 
 def markdown_table(header: Sequence[str], rows: Rows) -> list[str]:

@@ -1,7 +1,5 @@
 """One line of a run's tree."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from msgspec import Struct

@@ -1,7 +1,5 @@
 """Verdicts as Markdown, for a CI summary."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from skillspec_otel.gate.stats import groups_of

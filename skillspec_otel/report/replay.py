@@ -1,7 +1,5 @@
 """What `replay` found, for a terminal and for a pull request."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from click import style

@@ -1,7 +1,5 @@
 """The tables of `rsi scores` and `rsi compare`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from skillspec_otel.model.text import counted, printable, rounded

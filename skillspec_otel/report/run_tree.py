@@ -1,7 +1,5 @@
 """A run as a tree for people: why its route was chosen, what was proven, and what is in scope."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import islice
 

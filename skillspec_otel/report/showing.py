@@ -1,7 +1,5 @@
 """`show`: which runs are meant, and whether each gets its whole tree."""
 
-from __future__ import annotations
-
 import os
 
 from msgspec import Struct

@@ -1,7 +1,5 @@
 """What `stats` found, as a table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from skillspec_otel.gate.stats import Estimate, Group, Stats, Tokens
@@ -12,7 +10,7 @@ _ON_RATES = "A fail rate is among runs that were judged and have a ledger. In br
 _ON_TOKENS = "Tokens are the mean of the runs that recorded any; in brackets, how many did."
 _ON_VERSIONS = "A change is against the version above, in points. The tasks may have changed too, so it is no proof."
 
-_Columns = dict[str, Callable[[Group], object]]
+type _Columns = dict[str, Callable[[Group], object]]
 
 
 def stats_lines(stats: Stats) -> list[str]:

@@ -1,7 +1,5 @@
 """The words and counts that every form of the `align` report shows."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from typing import get_args

@@ -1,7 +1,5 @@
 """Verdicts and runs, for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from click import style

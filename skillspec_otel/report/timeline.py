@@ -1,7 +1,5 @@
 """A run's ledger for people, a row to a line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import groupby
 

@@ -1,7 +1,5 @@
 """What to tell a person after an export or an import."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 

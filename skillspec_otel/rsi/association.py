@@ -4,8 +4,6 @@ A component is compared with its absence, and a version with the others, but onl
 are the same. So a skill that shipped together with a model upgrade is blamed for nothing that the model might explain.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Has a language model's command line write the spec, from projections."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from skillspec_otel.model.errors import InputError, NotFoundError

@@ -1,7 +1,5 @@
 """Finds where a dependency changed: the model, the harness, or the version of anything else that is not `in`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Notices an `in` component whose version is new in nearly every run, and so can never be compared."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 

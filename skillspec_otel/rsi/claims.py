@@ -1,7 +1,5 @@
 """How one metric differs between a baseline and a candidate, and whether that bears out what was predicted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Literal

@@ -1,7 +1,5 @@
 """Compares a candidate with its baseline: as the test of a spec's prediction or, with no spec, on every metric."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct

@@ -1,7 +1,5 @@
 """Writes an improvement spec from traces: for an association if there is one, and otherwise for a hypothesis."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable
 

@@ -1,7 +1,5 @@
 """What the spec for an association and the spec for a hypothesis have in common."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from skillspec_otel.model.kinds import REQUIREMENT

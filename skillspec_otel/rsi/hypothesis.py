@@ -3,8 +3,6 @@
 With one version of everything there is nothing to compare a component with. So the spec is only a hypothesis.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The improvement spec: its shape, its text forms, what makes one sound, and the adapter that builds from one."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Runs to traces: each once, each with an id of its own, and plain SkillSpec runs joined in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Self
 
@@ -20,7 +18,7 @@ from skillspec_otel.system.workers import Workers
 if TYPE_CHECKING:
     from skillspec_otel.conventions.boundary import Boundary
 
-Prepare = Callable[[RecordedRun], RecordedRun]
+type Prepare = Callable[[RecordedRun], RecordedRun]
 
 
 class TraceReader:

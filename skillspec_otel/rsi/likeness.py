@@ -1,14 +1,12 @@
 """Refuses to compare two sides that differ in anything but the harness."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.kinds import CASE, MODEL, REQUIREMENT
 from skillspec_otel.model.text import first_few
 from skillspec_otel.rsi.observations import Observation
 from skillspec_otel.rsi.trace import METRIC_VERSION
 
-Sides = tuple[list[Observation], list[Observation]]
+type Sides = tuple[list[Observation], list[Observation]]
 """Runs of the baseline, and of the candidate."""
 
 _DEPENDENCIES = {MODEL: "models", CASE: "evaluator versions", REQUIREMENT: "requirements"}

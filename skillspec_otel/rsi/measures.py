@@ -1,7 +1,5 @@
 """A run's result on each metric: those that it was scored on, and those that are counted from its items."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from statistics import fmean
 

@@ -1,7 +1,5 @@
 """Each run reduced to what the statistics need. The run is the unit: its items are not independent."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The compact view of traces, for a later reader, and the way back from it to what was compacted."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any

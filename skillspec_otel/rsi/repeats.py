@@ -1,7 +1,5 @@
 """Finds the calls that repeat an earlier one. Arguments that are unknown are never the same."""
 
-from __future__ import annotations
-
 import msgspec
 
 from skillspec_otel.rsi.trace import CALLS, WORK, Item

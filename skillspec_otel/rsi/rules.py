@@ -1,7 +1,5 @@
 """The rules that a producer of RSI traces must keep."""
 
-from __future__ import annotations
-
 import glob
 import json
 from collections.abc import Iterable, Iterator

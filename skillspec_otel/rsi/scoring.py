@@ -1,7 +1,5 @@
 """Each metric against its target: overall, by component version, and by model."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 

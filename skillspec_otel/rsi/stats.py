@@ -1,7 +1,5 @@
 """Intervals and tests. The distributions are scipy's."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import sqrt
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """An RSI trace, as the loop reads it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from math import isfinite
@@ -25,9 +23,9 @@ ACTIONS = frozenset([MODEL, PROMPT, REQUIREMENT, CASE, *WORK])
 
 METRIC_VERSION = re.compile(r"[/@:]v?\d[\w.-]*\Z")
 
-Renames = Mapping[str, str]
+type Renames = Mapping[str, str]
 """Metric names and boundary ids that the owner declares to be the same as others."""
-Bounds = Mapping[str, Bound]
+type Bounds = Mapping[str, Bound]
 """Metrics whose target the owner declares to be a ceiling or a floor, whatever their scores say."""
 
 

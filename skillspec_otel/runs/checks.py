@@ -1,7 +1,5 @@
 """Whether a record is JSON that we can carry, and if not, where and why."""
 
-from __future__ import annotations
-
 import json
 import re
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """`trace.jsonl` and `summary.json`, as SkillSpec's `compact` derives them from the event files."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter
@@ -84,5 +82,5 @@ def derived_files(event_files: list[bytes]) -> dict[str, bytes]:
         summary_text = msgspec.json.encode({name: value for name, value in summary.items() if value is not UNSET})
         trace_text = b"".join(_encode(envelope) + b"\n" for envelope in envelopes)
         return {TRACE: trace_text, SUMMARY: msgspec.json.format(summary_text)}
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         return {}

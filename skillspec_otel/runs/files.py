@@ -1,7 +1,5 @@
 """Opening files inside a run directory, where an agent may have put anything."""
 
-from __future__ import annotations
-
 import os
 from typing import BinaryIO
 
@@ -10,7 +8,7 @@ from skillspec_otel.model.records import MAX_RECORD_BYTES
 from skillspec_otel.runs.names import is_event_file_name
 from skillspec_otel.system.files import is_link, open_unless_link, read_unless_link
 
-Entries = dict[str, os.DirEntry[str]]
+type Entries = dict[str, os.DirEntry[str]]
 """What a folder holds, by name."""
 
 

@@ -1,7 +1,5 @@
 """The one walker of folders. Every command sees the same files in them, and then reads the kinds that it can use."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

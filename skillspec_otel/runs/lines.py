@@ -1,7 +1,5 @@
 """Reads a ledger or an RSI file as records, a block at a time, and later on from where it stopped."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -28,7 +26,7 @@ def split_unchecked(file: BinaryIO) -> Iterator[tuple[list[bytes], bytes]]:
         text = block + file.read()
         try:
             yield _split_array(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             yield [text], b""
         return
     while block:

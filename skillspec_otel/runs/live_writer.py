@@ -1,7 +1,5 @@
 """Writes a run directory as the run goes, so that `export` can later send whatever telemetry lost."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from io import FileIO

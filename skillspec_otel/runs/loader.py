@@ -1,7 +1,5 @@
 """Loads a run from disk, with all that its receipt knows. A huge stream stays in its file, and is read when needed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from itertools import chain, islice

@@ -1,7 +1,5 @@
 """The names in and of a run directory."""
 
-from __future__ import annotations
-
 import re
 from hashlib import sha256
 from typing import Final

@@ -1,7 +1,5 @@
 """Whether the aligner last judged a run by a ledger that is not the run's own, and so does not travel with it."""
 
-from __future__ import annotations
-
 import os
 import re
 

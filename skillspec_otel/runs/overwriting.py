@@ -1,7 +1,5 @@
 """No output option overwrites an input. A slip of the hand must not cost a run its evidence."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Reads a run that an agent wrote: checked, in segments, and again from where it stopped as the run grows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -179,7 +177,7 @@ def _checked_kind(entry: os.DirEntry[str], content: bytes, seq: int) -> Any:
         check_limits(content, entry.path)
     try:
         head = _decode_head(content.decode())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         check_encoding(content[:4], entry.path)
         check_limits(content, entry.path)
         event = checked_json(content, entry.path)

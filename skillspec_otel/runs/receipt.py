@@ -1,7 +1,5 @@
 """`otel-receipt.json`: what is known of a run beyond its records."""
 
-from __future__ import annotations
-
 from hashlib import sha256
 from typing import Literal
 
@@ -83,7 +81,7 @@ def read_receipt(entries: Entries) -> Receipt | None:
         return None
     try:
         receipt = msgspec.convert(parse_json(read_small_file(entries[RECEIPT]).removeprefix(BOM)), Receipt)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InputError(
             entries[RECEIPT].path,
             "the receipt is damaged, or from a newer release",

@@ -1,7 +1,5 @@
 """RSI files: telling one from other files, and the traces in one from each other."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec
@@ -18,7 +16,7 @@ _LINES_LOOKED_AT = 3
 _HEADER_FIELDS = frozenset(["trace_id", "schema_version", "scope_boundary", "task_id", "harness_version"])
 _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe \t\r\n"  # byte-order marks and blank space
 
-ByteRanges = list[tuple[int, int]]
+type ByteRanges = list[tuple[int, int]]
 
 
 def is_rsi_file(path: str, *, was_named: bool) -> bool:

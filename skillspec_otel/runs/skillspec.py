@@ -1,7 +1,5 @@
 """Calls the real `skillspec`. Its evaluator and its aligner are never reimplemented here."""
 
-from __future__ import annotations
-
 import os
 
 import msgspec

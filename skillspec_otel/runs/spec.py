@@ -1,7 +1,5 @@
 """The little that we need to know of a `skill.spec.yml`."""
 
-from __future__ import annotations
-
 import os
 from functools import lru_cache
 from typing import Any

@@ -3,8 +3,6 @@
 `import` chooses a run's file names by it, `align` and `rsi` what they may judge, and `export` what it may send on.
 """
 
-from __future__ import annotations
-
 from typing import Literal
 
 from skillspec_otel.model.problems import Problem, ProblemKind

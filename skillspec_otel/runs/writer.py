@@ -1,11 +1,9 @@
 """Writes a run's files into a new folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
+from itertools import batched
 
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import DECISION, LEDGER, RECORDS_A_BATCH, RSI, Stream, event_file
 from skillspec_otel.model.run import RecordedRun
@@ -62,5 +60,5 @@ def write_late_scores(folder: str, scores: list[bytes]) -> None:
 
 
 def _blocks(records: Iterable[bytes], tail: str) -> Iterator[bytes]:
-    yield from map(b"".join, in_batches(records, RECORDS_A_BATCH))
+    yield from map(b"".join, batched(records, RECORDS_A_BATCH))
     yield tail.encode()

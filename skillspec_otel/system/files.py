@@ -1,7 +1,5 @@
 """Reading, writing and moving files, with the same bytes and the same safety on every system."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -10,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import IO, BinaryIO
 
-FilePart = bytes | tuple[int, int]
+type FilePart = bytes | tuple[int, int]
 """The start and the end of a range of some file, or bytes that stand in the place of one."""
 
 if sys.platform == "win32":

@@ -1,7 +1,5 @@
 """Gets what was written onto the disk, so that a power cut cannot take back what was reported."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

@@ -1,7 +1,5 @@
 """What a program that forks needs to know. Windows cannot fork, so there none of this ever happens."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import sys

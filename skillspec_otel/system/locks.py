@@ -1,7 +1,5 @@
 """A lock on a folder, between processes. The system frees the lock of a process that is killed."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -1,7 +1,5 @@
 """Which file names this system takes, and how any text becomes one."""
 
-from __future__ import annotations
-
 import re
 import sys
 from hashlib import sha256

@@ -1,7 +1,5 @@
 """Where results go: a file that appears whole, or a stream whose reader may leave and whose disk may fill."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os

@@ -1,7 +1,5 @@
 """Running other programs: never through a shell, and never without a time limit."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

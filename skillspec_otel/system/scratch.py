@@ -1,7 +1,5 @@
 """A job's temporary files, which go when the job ends, however it ends."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import threading

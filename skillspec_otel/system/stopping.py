@@ -6,8 +6,6 @@ every request in flight. So whatever must not outlive the command says here how 
 The command loads this before anything else, so it imports next to nothing.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import time
@@ -16,9 +14,7 @@ TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from collections.abc import Callable
     from concurrent.futures import Future
-    from typing import TypeVar
 
-    T = TypeVar("T")
 
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 _SHELL_EXIT_BASE = 128  # a shell reports death by signal N as 128 + N
@@ -57,7 +53,7 @@ class StopDelayed:
         _exit_if_stopped()
 
 
-def result_of(future: Future[T]) -> T:
+def result_of[T](future: Future[T]) -> T:
     """`future.result()`, which a signal can end. Python runs a handler only once the main thread wakes."""
     while not future.done():
         try:  # noqa: SIM105 (contextlib is slow to import)

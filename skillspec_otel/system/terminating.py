@@ -1,7 +1,5 @@
 """SIGTERM ends a Python program without its exit handlers, unless the program has a handler of its own."""
 
-from __future__ import annotations
-
 import os
 import signal
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How long to wait for another program, or for a lock."""
 
-from __future__ import annotations
-
 import os
 
 from skillspec_otel.model.errors import InputError

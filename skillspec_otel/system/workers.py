@@ -1,13 +1,11 @@
 """Spreads work over processes, in order and with little in flight. Only the command line asks for more than one."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -17,8 +15,6 @@ from skillspec_otel.system.stopping import IfStopped, on_stop_signals, result_of
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-A = TypeVar("A")
-B = TypeVar("B")
 
 _FEWEST_TASKS_WORTH_A_POOL = 4
 _MOST_PROCESSES_BY_DEFAULT = 8
@@ -27,10 +23,7 @@ _MOST_PROCESSES_ON_WINDOWS = 61  # Python's own limit there
 
 def default_processes() -> int:
     """One for each core that we may use."""
-    cores = os.cpu_count() or 1
-    if sys.platform == "linux":
-        cores = len(os.sched_getaffinity(0))
-    return min(cores, _MOST_PROCESSES_BY_DEFAULT)
+    return min(os.process_cpu_count() or 1, _MOST_PROCESSES_BY_DEFAULT)
 
 
 class Workers(Struct, frozen=True):
@@ -38,11 +31,11 @@ class Workers(Struct, frozen=True):
     progress: Callable[[str], None] = lambda text: None
     """Told how far the job is."""
 
-    def map(self, work: Callable[[A], B], tasks: Iterable[A]) -> Iterator[B]:
+    def map[A, B](self, work: Callable[[A], B], tasks: Iterable[A]) -> Iterator[B]:
         tasks, needs_pool = self.worth_a_pool(tasks)
         return _in_processes(work, tasks, self.processes) if needs_pool else map(work, tasks)
 
-    def worth_a_pool(self, tasks: Iterable[A]) -> tuple[Iterator[A], bool]:
+    def worth_a_pool[A](self, tasks: Iterable[A]) -> tuple[Iterator[A], bool]:
         """The same tasks, and whether there are enough of them to pay for starting processes."""
         tasks = iter(tasks)
         first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 and _pools_work() else 0))
@@ -56,7 +49,7 @@ def _pools_work() -> bool:
     return True
 
 
-def _in_processes(work: Callable[[A], B], tasks: Iterator[A], processes: int) -> Iterator[B]:
+def _in_processes[A, B](work: Callable[[A], B], tasks: Iterator[A], processes: int) -> Iterator[B]:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 

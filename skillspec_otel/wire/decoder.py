@@ -1,7 +1,5 @@
 """One of our spans to what it carries. It goes by attributes alone, never by names, ids or times."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from sys import intern
 

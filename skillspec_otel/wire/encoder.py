@@ -3,12 +3,10 @@
 The spans have no ids or parents yet: `tree` gives them those, or the host's tracer does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
+from itertools import batched
 from typing import NamedTuple
 
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.faults import Fault, FaultFinder
 from skillspec_otel.model.records import DECISION, LEDGER, RSI, STREAMS, Segment, Stream, fields_of, is_rsi_header
 from skillspec_otel.model.seal import Extent, FileEnds, Marks, Seal, StreamHash
@@ -229,7 +227,7 @@ class Encoder:
     def _as_raw(self, stream: str, seq: int, record: bytes, time_ns: int) -> _RawRecord:
         pieces = raw_pieces(record)
         in_place, parts = pieces[:_RAW_PIECES_IN_PLACE], []
-        for number, some in enumerate(in_batches(pieces[_RAW_PIECES_IN_PLACE:], _RAW_PIECES_A_PART), 1):
+        for number, some in enumerate(batched(pieces[_RAW_PIECES_IN_PLACE:], _RAW_PIECES_A_PART), 1):
             carried = self.identity(stream, seq, [b"%d" % number, "".join(some).encode()])
             carried |= {keys.SEQ: seq, keys.PART: number, **raw_attributes(some)}
             parts.append(Span(keys.PART_SPAN, time_ns, time_ns, carried))

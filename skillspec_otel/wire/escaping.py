@@ -1,7 +1,5 @@
 """Keeps a span's strings from looking like JSON. MLflow parses those that do, which loses their spelling."""
 
-from __future__ import annotations
-
 import msgspec
 
 from skillspec_otel.model.spans import Attributes

@@ -1,8 +1,6 @@
 """The one table of record fields. It drives the mapping in both directions, and masking."""
 
-from __future__ import annotations
-
-from typing import Final, TypeAlias
+from typing import Final
 
 from msgspec import Struct
 
@@ -22,7 +20,7 @@ class Field(Struct, frozen=True):
     """Withheld by `--content none`, as are all unknown fields."""
 
 
-Table: TypeAlias = "dict[str, Field | Table]"
+type Table = dict[str, Field | Table]
 
 
 def _plain(kind: type, *names: str) -> Table:

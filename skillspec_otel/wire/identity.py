@@ -1,7 +1,5 @@
 """What makes a span decode alone: its run, how far that run had grown, and a checksum. Also the computed ids."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from itertools import islice

@@ -1,7 +1,5 @@
 """The strings, numbers and unknown keys in a record's text, each with its place, so that it can be replaced alone."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Literal, NamedTuple

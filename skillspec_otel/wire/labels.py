@@ -1,7 +1,5 @@
 """What is on a span only for people and dashboards: names, kinds, error status, summaries and GenAI attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Late scores: evaluations whose writer knows only the run id. No seal covers them, so each travels alone."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.records import RSI
 from skillspec_otel.model.seal import MASKED_LATE_SCORE, Marks

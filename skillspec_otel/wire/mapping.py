@@ -4,8 +4,7 @@ Known fields become attributes, and unknown ones one JSON string. A *layout* lis
 the spacing, so that the bytes can be rebuilt. A record that this would not rebuild carries its raw text.
 """
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count, takewhile
 from typing import Any
@@ -171,7 +170,7 @@ def _for_show(attributes: Attributes) -> Attributes:
     return shown
 
 
-def raw_attributes(pieces: list[str]) -> Attributes:
+def raw_attributes(pieces: Sequence[str]) -> Attributes:
     return {f"{RAW}{index}": piece for index, piece in enumerate(pieces)}
 
 
@@ -182,7 +181,7 @@ def raw_pieces(record: bytes) -> list[str]:
 # Attributes to record
 
 # For each field: its name, its attribute, its type, and the plan of its members if it has any.
-_Plan = list[tuple[str, str, type | None, Any]]
+type _Plan = list[tuple[str, str, type | None, Any]]
 FIRST_RAW = f"{RAW}0"
 
 

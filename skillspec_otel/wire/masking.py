@@ -1,11 +1,9 @@
 """Masks records before they are sealed. It edits a record's text in place, so every other byte stays as it was."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from hashlib import sha256
+from itertools import batched
 
-from skillspec_otel.model.batches import in_batches
 from skillspec_otel.model.records import DECISION, RECORDS_A_BATCH, RSI, Records, body_of, fields_of
 from skillspec_otel.model.seal import Marks
 from skillspec_otel.model.spans import DEFAULT_SERVICE, Attributes
@@ -179,8 +177,8 @@ class _MaskedAsRead:
         return len(self._records)
 
     def __iter__(self) -> Iterator[bytes]:
-        for batch in in_batches(self._records, RECORDS_A_BATCH):
-            yield from self._masker.records(self._stream, batch)
+        for batch in batched(self._records, RECORDS_A_BATCH):
+            yield from self._masker.records(self._stream, list(batch))
 
 
 def resource_to_send(resource: Attributes, policy: Policy) -> Attributes:

@@ -1,7 +1,5 @@
 """Which other runs a seal names. A seal cannot show that its own run was lost whole, so runs vouch for each other."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """What a user asks to have masked besides credentials, and what to have spared."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import sha256

@@ -1,7 +1,5 @@
 """Whether a task that was masked can still be put to the aligner in its place."""
 
-from __future__ import annotations
-
 import re
 from hashlib import sha256
 

@@ -1,7 +1,5 @@
 """A seal as attributes, and back. A seal of format 1 is one that has none of the later attributes."""
 
-from __future__ import annotations
-
 import json
 from itertools import count, takewhile
 

@@ -1,7 +1,5 @@
 """Masks one string: its credentials, less what the user keeps, and whatever the user's patterns match."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Arranges an exported run's spans in its computed trace: the run, its phases and turns, and who is under whom."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.records import LEDGER
 from skillspec_otel.model.spans import Attributes, Span
 from skillspec_otel.wire import keys, labels

@@ -1,7 +1,5 @@
 """Attribute values: keeping them within limits on the way out, and getting their types back on the way in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

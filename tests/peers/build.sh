@@ -6,6 +6,7 @@ set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 peers=${SKILLSPEC_OTEL_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/skillspec-otel/peers}
+oldest_python=$(cat "$here/../../.python-version")
 mkdir -p "$peers/bin"
 
 need() {
@@ -49,10 +50,10 @@ build_windows() {
   need micromamba "Windows Python" https://mamba.readthedocs.io
   need x86_64-w64-mingw32-gcc "Windows Python" "your system's packages (gcc-mingw-w64-x86-64)"
   rm -rf "$peers/windows"
-  micromamba create --quiet --yes --prefix "$peers/windows/python" --platform win-64 --channel conda-forge python=3.12
+  micromamba create --quiet --yes --prefix "$peers/windows/python" --platform win-64 --channel conda-forge python="$oldest_python"
   windows_requirements >requirements.txt
   python3 -m pip install --quiet --requirement requirements.txt --only-binary=:all: \
-    --platform win_amd64 --python-version 3.12 --target "$peers/windows/python/Lib/site-packages"
+    --platform win_amd64 --python-version "$oldest_python" --target "$peers/windows/python/Lib/site-packages"
   export WINEPREFIX=$peers/windows/prefix WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml="
   wine winecfg -v win10 </dev/null >/dev/null 2>&1 # this makes the prefix, which would otherwise be Windows 7
   local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
@@ -85,7 +86,8 @@ build_agents() {
 }
 
 # Agent frameworks and hosts, with our dependencies. They need two environments, since some hold the SDK back.
-build_frameworks() { build_environment frameworks; }
+# The first has OpenInference's instrumentation, which holds Python back.
+build_frameworks() { build_environment frameworks "python$oldest_python"; }
 build_frameworks-older-sdk() { build_environment frameworks-older-sdk; }
 
 # Each store has an environment of its own, since their dependencies clash.
@@ -93,7 +95,7 @@ build_phoenix() { build_environment phoenix; }
 build_mlflow() { build_environment mlflow; }
 
 build_environment() {
-  python3 -m venv --clear "$peers/$1"
+  "${2:-python3}" -m venv --clear "$peers/$1"
   environment_requirements "$1" >requirements.txt
   "$peers/$1/bin/pip" install --quiet --disable-pip-version-check --requirement requirements.txt
   mv requirements.txt "$peers/$1/requirements.txt"

@@ -5,8 +5,7 @@ import copy
 import gzip
 import json
 import re
-
-from backports import zstd
+from compression import zstd
 
 from skillspec_otel.formats import chunks
 from skillspec_otel.formats.otlp_protobuf_writer import OTLP_PROTOBUF

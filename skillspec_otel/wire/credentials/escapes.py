@@ -1,7 +1,5 @@
 """Takes one layer of escapes off a text: JSON's, a terminal's colour codes, a URL's or HTML's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

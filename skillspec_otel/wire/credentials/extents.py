@@ -1,7 +1,5 @@
 """How far a value reaches from where it starts. Each function gives the values between two offsets of a text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Credentials that a record's structure gives away: a field's name, the item before, or a command's other words."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterator

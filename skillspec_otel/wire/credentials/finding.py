@@ -1,7 +1,5 @@
 """Puts the rules to a text, in time that is in proportion to its length."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import islice

@@ -1,7 +1,5 @@
 """What the name of a variable, option, header or field says about its value."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Literal

@@ -1,7 +1,5 @@
 """Words that follow `password:` or `--token` in sentences and code, and that nobody should be taken to have chosen."""
 
-from __future__ import annotations
-
 from skillspec_otel.model.lazy import lazy_pattern
 from skillspec_otel.wire.credentials.names import word_set
 

@@ -4,8 +4,6 @@ docs/masking.md lists them, each with an example that the tests run. Patterns ar
 linear time. Raise VERSION whenever the same text can come out masked otherwise.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct

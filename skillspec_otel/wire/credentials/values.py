@@ -1,7 +1,5 @@
 """What a value looks like. The surer a place is to hold a credential, the less it asks of the value."""
 
-from __future__ import annotations
-
 import re
 
 from msgspec import Struct
