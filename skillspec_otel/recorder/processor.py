@@ -218,9 +218,9 @@ class ItemProcessor(SpanProcessor):
             if each.live and not each.facts.kind:
                 self._read(each, each.live)
         top = cast(Tracked, node.top())
-        has_calls = any(each.waiting for each in (node, *node.above()))
-        if not top.opened and (top.facts.kind == AGENT or has_calls):
-            self._open_run(top, [])
+        waiting = [ended for each in (node, *node.above()) for ended in each.waiting]
+        if not top.opened and (top.facts.kind == AGENT or waiting):
+            self._open_run(top, waiting)
 
 
 def _add(recording: Recording, node: Tracked, item: Fields) -> None:
