@@ -49,6 +49,8 @@ def test_jaeger_by_both_apis_raw_and_not(tmp_path, running, storage):
 def test_zipkin(tmp_path, zipkin):
     export_runs(shared("corpus"), endpoint=zipkin.endpoint, verify=zipkin.url)
     pull_corpus(zipkin.url, tmp_path / "by-id", run=corpus_ids())
+    receipts = (tmp_path / "by-id").glob("*/otel-receipt.json")
+    assert {name for path in receipts for name in json.loads(path.read_text())["resource"]} == {"service.name"}
     import_runs(
         from_url=zipkin.url, since="2026-01-01", until="2030-01-01", service="SkillSpec", out=tmp_path / "found"
     )

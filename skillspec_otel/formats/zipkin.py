@@ -8,7 +8,10 @@ from skillspec_otel.formats.common import Members, hex_id
 from skillspec_otel.model.spans import Attributes, Span, SpanEvent
 
 # Zipkin has no resource: exporters mix it into the tags. Tags that are known to be a span's own are kept out of it.
-_SPAN_TAGS = ("skillspec.", "harness_rsi.", "gen_ai.", "otel.", "otlp.", "span.kind", "error", "w3c.")
+_SPAN_TAGS = (
+    *("skillspec.", "harness_rsi.", "gen_ai.", "openinference.span.", "input.", "output."),
+    *("otel.", "otlp.", "span.kind", "error", "w3c."),
+)
 
 
 class _Annotation(Struct, gc=False):
