@@ -174,6 +174,7 @@ def test_another_producers_trace_is_fetched_whole(tmp_path, own):
     assert (back.status, lines(back)[0]["task_id"]) == ("unsealed", "task-1")
 
 
+@pytest.mark.filterwarnings("ignore:.*URL-safe Base64:FutureWarning")  # from protobuf's own parser
 def test_every_frameworks_spans_give_the_same_calls_as_from_a_file(tmp_path, own):
     def calls(report):
         names = ("kind", "subject", "parent_id", "agent", "input_tokens", "error_type", "same_arguments_as")

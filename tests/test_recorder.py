@@ -217,6 +217,13 @@ def test_its_own_provider_is_not_global_and_keeps_a_burst(tmp_path, jaeger, prot
     assert import_runs(from_url=jaeger.url, run=run_id, service="skillspec", out=tmp_path).ok
 
 
+@pytest.fixture
+def _forking_among_threads(monkeypatch):
+    """Python warns any program that does so, and the Recorder's own provider has a thread."""
+    monkeypatch.setenv("PYTHONWARNINGS", "error,ignore:This process (pid=:DeprecationWarning")
+
+
+@pytest.mark.usefixtures("_forking_among_threads")
 def test_forked_workers(tmp_path, jaeger):
     program = """
         import multiprocessing
@@ -252,6 +259,7 @@ def test_forked_workers(tmp_path, jaeger):
         "run.phase('gather').__enter__()",
     ],
 )
+@pytest.mark.usefixtures("_forking_among_threads")
 def test_evidence_from_a_forked_process_leaves_the_directory_unproven_too(tmp_path, in_child, is_after_the_end):
     program = f"""
         circle = []
@@ -289,6 +297,7 @@ def test_the_parents_seal_says_so_though_no_span_of_the_child_arrives(host, spec
         assert (judged["verdict"], judged["reason"]) == ("unproven", "masked")
 
 
+@pytest.mark.usefixtures("_forking_among_threads")
 def test_a_forked_child_can_fork_again():
     program = """
         import signal
@@ -302,6 +311,7 @@ def test_a_forked_child_can_fork_again():
     assert python(program, OTEL_TRACES_EXPORTER="none").returncode == 0
 
 
+@pytest.mark.usefixtures("_forking_among_threads")
 def test_a_forked_child_that_only_exits_leaves_the_run_alone(tmp_path):
     program = """
         with Recorder(trace_dir=sys.argv[1]).run("run") as run, run.phase("gather"), run.step("tool.call", "t"):

@@ -40,8 +40,8 @@ build_actionlint() {
 
 build_zipkin() {
   need mvn Zipkin https://maven.apache.org
-  mvn --quiet --batch-mode dependency:copy -Dartifact=io.zipkin:zipkin-server:3.5.1:jar:exec -DoutputDirectory=.
-  mv zipkin-server-3.5.1-exec.jar "$peers/bin/zipkin.jar"
+  mvn --quiet --batch-mode dependency:copy -Dartifact=io.zipkin:zipkin-server:3.6.1:jar:exec -DoutputDirectory=.
+  mv zipkin-server-3.6.1-exec.jar "$peers/bin/zipkin.jar"
 }
 
 # Windows Python with our dependencies, and a Wine prefix to run it in. The package itself is run from the checkout.

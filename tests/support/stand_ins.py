@@ -70,7 +70,8 @@ def relay(url):
         with urllib.request.urlopen(url) as response:
             return 200, response.read()
     except urllib.error.HTTPError as error:
-        return error.code, error.read()
+        with error:
+            return error.code, error.read()
 
 
 class Tempo(StandIn):
