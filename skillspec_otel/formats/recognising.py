@@ -13,6 +13,8 @@ _KEY_OF_SPANS = re.compile(
     rb'"(?:resource_?(?:[Ss]pans|[Ll]ogs|[Mm]etrics|[Pp]rofiles)|scopeSpans|batches|traceI[Dd]|TraceId'
     rb'|start_time_unix_nano|skillspec\.run\.key)"\s*:|"context"\s*:\s*\{\s*"(?:trace|span)_id"'
 )
+_WORDS_OF_RUNS = (b"skillspec.", b"harness_rsi.", b"gen_ai.", b"openinference.span.kind", b"mlflow.spanType")
+"""Each costs a pass over all the input."""
 _USUAL_STARTS = (USUAL_START, GZIP_MAGIC, ZSTD_MAGIC)
 _RUN_KEY = re.compile(rb"\b[0-9a-f]{32}\b")
 # zip, xz, bzip2, 7-Zip, gzip and tar. One layer of gzip has been taken off by then.
@@ -25,14 +27,9 @@ def has_sign_of_spans(text: bytes) -> bool:
 
 
 def mentions_runs(text: bytes) -> bool:
-    """Or an agent's instrumentation, which is counted. Each further word costs a pass over all the input."""
-    return (
-        b"skillspec." in text
-        or b"harness_rsi." in text
-        or b"gen_ai." in text
-        or b"openinference.span.kind" in text
-        or b"mlflow.spanType" in text
-    )
+    """Or an agent's instrumentation, which is counted."""
+    # `in` tests a word's last byte first, and dots are everywhere, so it takes half as long again as `rfind`.
+    return any(text.rfind(word) >= 0 for word in _WORDS_OF_RUNS)
 
 
 def may_hold_spans(path: str) -> bool:
