@@ -21,11 +21,13 @@ jobs:
         with:
           fetch-depth: 0 # for --spec-history
           persist-credentials: false
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.15"}
       - name: Install
         run: |
           curl -fsSL https://raw.githubusercontent.com/modiqo/skillspec/main/install.sh | sh
           echo "$HOME/.local/bin" >> "$GITHUB_PATH"
-          pipx install "git+$SOURCE"
+          pipx install --python python3.15 "git+$SOURCE"
       - name: Gate
         env:
           QUERY_URL: ${{ vars.QUERY_URL }}

@@ -17,11 +17,13 @@ jobs:
     steps:
       - uses: actions/checkout@v4 # the merge of the edit into its base
         with: {fetch-depth: 0, persist-credentials: false}
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.15"}
       - name: Install
         run: |
           curl -fsSL https://raw.githubusercontent.com/modiqo/skillspec/main/install.sh | sh
           echo "$HOME/.local/bin" >> "$GITHUB_PATH"
-          pipx install "git+$SOURCE"
+          pipx install --python python3.15 "git+$SOURCE"
       - name: Replay
         env:
           QUERY_URL: ${{ vars.QUERY_URL }}
@@ -41,11 +43,13 @@ jobs:
           ref: ${{ github.event.pull_request.head.sha }} # runs name their commit, and no branch holds the merge
           fetch-depth: 0 # for --spec-history
           persist-credentials: false
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.15"}
       - name: Install
         run: |
           curl -fsSL https://raw.githubusercontent.com/modiqo/skillspec/main/install.sh | sh
           echo "$HOME/.local/bin" >> "$GITHUB_PATH"
-          pipx install "git+$SOURCE"
+          pipx install --python python3.15 "git+$SOURCE"
       - name: Run the agent
         run: make agent # yours; it leaves runs in .skillspec/traces
       - name: Ship and gate
