@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillspec_otel import export_runs, import_runs
+from skillspec_otel import NotFoundError, export_runs, import_runs
 from skillspec_otel.ingest import record_table
 from skillspec_otel.ingest.record_table import RecordTable, gaps_in
 from skillspec_otel.report.display import masked_run
@@ -83,3 +83,19 @@ def test_a_table_on_disk_agrees_with_a_dict(lots):
     assert len(table.records()) == len(versions)
     assert table.conflicts == {position for position, records in versions.items() if len(records) > 1}
     assert {at for first, last in gaps for at in range(first, last + 1)} == set(range(1, 31)) - versions.keys()
+
+
+@pytest.mark.parametrize("envelope", [b"result", b"trace"])
+def test_a_backends_answer_on_one_huge_line_is_never_in_memory_whole(tmp_path, envelope):
+    span = b'{"traceId":"%b","spanId":"%b","name":"%b"}' % (b"a" * 32, b"b" * 16, b"n" * 1000)
+    group = b'{"resource":{},"scopeSpans":[{"spans":[%b]}]}' % b",".join([span] * 100)
+    (path := tmp_path / "answer.json").write_bytes(
+        b'{"%b":{"resourceSpans":[%b]}}' % (envelope, b",".join([group] * 400))
+    )
+    tracemalloc.start()
+    try:
+        with pytest.raises(NotFoundError, match="40,000 spans"):
+            import_runs(path, out=tmp_path / "out")
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()

@@ -44,10 +44,13 @@ def _is_log(path: str) -> bool:
     for size in LOOKS_FOR_A_SIGN_BYTES:
         text = read_start(path, size)
         if found := _OTLP_START.search(text):
+            line_start, is_escaped = text.rfind(b"\n", 0, found.start()) + 1, bool(found[1])
+            if not is_escaped:  # the line's start tells, and the line may be one huge document
+                return bool(_TEXT_AND_NOT_JSON.match(text, line_start))
             with open(path, "rb") as file:
-                file.seek(text.rfind(b"\n", 0, found.start()) + 1)
+                file.seek(line_start)
                 line = file.readline(MAX_VALUE_BYTES)
-            return _message_in(line) != line if found[1] else bool(_TEXT_AND_NOT_JSON.match(line))
+            return _message_in(line) != line
     return False
 
 
