@@ -92,10 +92,9 @@ def test_a_backends_answer_on_one_huge_line_is_never_in_memory_whole(tmp_path, e
     (path := tmp_path / "answer.json").write_bytes(
         b'{"%b":{"resourceSpans":[%b]}}' % (envelope, b",".join([group] * 400))
     )
-    tracemalloc.start()
-    try:
+
+    def importing():
         with pytest.raises(NotFoundError, match="40,000 spans"):
             import_runs(path, out=tmp_path / "out")
-        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
-    finally:
-        tracemalloc.stop()
+
+    assert peak_bytes(importing)[1] < path.stat().st_size / 2
