@@ -10,7 +10,7 @@ import msgspec
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import TracerProvider
 
-from skillspec_otel.config import policy_of
+from skillspec_otel.config import PathLike, policy_of
 from skillspec_otel.conventions.boundary import Boundary, load_boundary
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.scores import Bound, late_item, new_late_id, score
@@ -29,8 +29,6 @@ from skillspec_otel.system.terminating import before_default_sigterm
 from skillspec_otel.wire.keys import RUN_ID
 from skillspec_otel.wire.late import late_span
 from skillspec_otel.wire.policy import Policy
-
-type PathLike = str | os.PathLike[str]
 
 _recorders: WeakSet[Recorder] = WeakSet()
 
