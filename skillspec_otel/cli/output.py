@@ -27,8 +27,11 @@ class _Progress:
         self._is_shown = False
 
     def __call__(self, text: str) -> None:
-        if time.monotonic() >= self._due and sys.stderr.isatty():
-            self._due, self._is_shown = time.monotonic() + 0.1, True
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + 0.1
+        if sys.stderr.isatty():
+            self._is_shown = True
             click.echo(f"{_CLEAR_LINE}{text}...", err=True, nl=False)
 
     def clear(self) -> None:

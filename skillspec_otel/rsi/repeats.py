@@ -6,6 +6,8 @@ from skillspec_otel.rsi.trace import CALLS, WORK, Item
 from skillspec_otel.wire.keys import MASK
 
 _NO_ARGUMENTS = frozenset(["result", "results", "output", "response", "status", "ok", "success", "error", "exit_code"])
+_MASK = MASK.encode()
+_members_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def repeats_among(items: list[Item]) -> list[Item] | None:
@@ -46,9 +48,9 @@ def _has_known_arguments(call: Item) -> bool:
 
 def _holds_arguments(data: bytes) -> bool:
     """Two calls can be masked alike, or have the same result, and yet differ."""
-    if not data or MASK.encode() in data:
+    if not data or _MASK in data:
         return False
     try:
-        return not _NO_ARGUMENTS.issuperset(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+        return not _NO_ARGUMENTS.issuperset(_members_of(data))
     except msgspec.ValidationError:
         return data not in (b"null", b"true", b"false", b'""', b"[]")

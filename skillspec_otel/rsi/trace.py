@@ -21,6 +21,7 @@ WORK = (*CALLS, SKILL)
 ACTIONS = frozenset([MODEL, PROMPT, REQUIREMENT, CASE, *WORK])
 """The shared kinds that take a label."""
 
+_TOO_LARGE = 10**300  # a little more would not fit a float
 METRIC_VERSION = re.compile(r"[/@:]v?\d[\w.-]*\Z")
 
 type Renames = Mapping[str, str]
@@ -81,7 +82,7 @@ def _text(value: object) -> str | None:
 
 
 def is_number(value: object) -> bool:
-    return (type(value) is int and abs(value) < 10**300) or (type(value) is float and isfinite(value))
+    return (type(value) is int and abs(value) < _TOO_LARGE) or (type(value) is float and isfinite(value))
 
 
 _decode_item = msgspec.json.Decoder(Item).decode
