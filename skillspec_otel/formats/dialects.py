@@ -6,10 +6,11 @@ The shape is the members that an object has itself. A key further down says noth
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 
 import msgspec
 
-from skillspec_otel.formats import clickhouse, console, jaeger, mlflow, otlp_json, phoenix, zipkin
+from skillspec_otel.formats import otlp_json, phoenix
 from skillspec_otel.formats.common import Members, SpanFilter, in_strict_json, reader_of_one_span
 from skillspec_otel.model.spans import Batch
 
@@ -24,18 +25,25 @@ class UnknownShapeError(NotSpansError):
     """It is JSON, of a dialect that we do not know or of none."""
 
 
-_DIALECTS: list[tuple[Callable[[Members], bool], Reader]] = [
-    (otlp_json.is_request, otlp_json.read_request),
-    (otlp_json.is_resource_group, otlp_json.read_resource_group),
-    (otlp_json.is_span, reader_of_one_span(otlp_json.read_span)),
-    (jaeger.is_trace, jaeger.read_trace),
-    (jaeger.is_span, jaeger.read_document),
-    (zipkin.is_span, reader_of_one_span(zipkin.read_span, is_backends_reply=True)),
-    (clickhouse.is_span, reader_of_one_span(clickhouse.read_span, is_backends_reply=True)),
-    (mlflow.is_trace, mlflow.read_trace),
-    (phoenix.is_span, phoenix.read),
-    (console.is_span, reader_of_one_span(console.read_span)),
-]
+@cache
+def _dialects() -> list[tuple[Callable[[Members], bool], Reader]]:
+    """Loaded on first use, since the usual file is known by its start and needs none of them."""
+    from skillspec_otel.formats import clickhouse, console, jaeger, mlflow, zipkin
+
+    return [
+        (otlp_json.is_request, otlp_json.read_request),
+        (otlp_json.is_resource_group, otlp_json.read_resource_group),
+        (otlp_json.is_span, reader_of_one_span(otlp_json.read_span)),
+        (jaeger.is_trace, jaeger.read_trace),
+        (jaeger.is_span, jaeger.read_document),
+        (zipkin.is_span, reader_of_one_span(zipkin.read_span, is_backends_reply=True)),
+        (clickhouse.is_span, reader_of_one_span(clickhouse.read_span, is_backends_reply=True)),
+        (mlflow.is_trace, mlflow.read_trace),
+        (phoenix.is_span, phoenix.read),
+        (console.is_span, reader_of_one_span(console.read_span)),
+    ]
+
+
 # The members in which query APIs wrap any of those. The last two are Elasticsearch's.
 _REPLY_ENVELOPES = frozenset(["data", "result", "trace", "traces", "batches", "hits", "_source"])
 _ENVELOPES = _REPLY_ENVELOPES | {"spans"}
@@ -75,7 +83,7 @@ def _read_value(text: bytes, wanted: SpanFilter) -> Batch:
     if not text.startswith(b"{"):
         raise UnknownShapeError
     members = _members_of(text)
-    for fits, read in _DIALECTS:
+    for fits, read in _dialects():
         if fits(members):
             return read(text, wanted)
     if members and _ENVELOPES.isdisjoint(members):

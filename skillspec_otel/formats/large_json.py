@@ -5,7 +5,6 @@ and let the JSON parser prove the guess: a prefix of an array is valid JSON only
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO
@@ -13,6 +12,7 @@ from typing import IO
 import msgspec
 
 from skillspec_otel.model.errors import InputError
+from skillspec_otel.model.lazy import lazy_pattern
 from skillspec_otel.system.files import FilePart, read_at
 
 type JsonValue = list[FilePart]
@@ -25,11 +25,10 @@ _SMALLEST_WINDOW_BYTES = 2**14
 _MAX_DEPTH = 16
 _MAX_LONE_VALUES = 2**16  # between two proven guesses: more can only be something other than spans
 # What stands beside an envelope says nothing of its spans, so those need not wait for the rest of it.
-_HOLDS_SPANS = re.compile(
-    rb'"(?:(?P<envelope>resource_?spans|batches|data|result|traces?|hits)|(?:scope|instrumentation_?library|)_?spans)"',
-    re.I,
+_HOLDS_SPANS = lazy_pattern(
+    rb'(?i)"(?:(?P<envelope>resource_?spans|batches|data|result|traces?|hits)|(?:scope|instrumentation_?library|)_?spans)"'
 )
-_FIRST_KEYS = re.compile(rb'([\[\s]*\{\s*"[^"]{0,64}")(?:\s*:\s*"[^"]{0,64}"\s*,\s*("[^"]{0,64}"))?')
+_FIRST_KEYS = lazy_pattern(rb'([\[\s]*\{\s*"[^"]{0,64}")(?:\s*:\s*"[^"]{0,64}"\s*,\s*("[^"]{0,64}"))?')
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _raw_decode = json.JSONDecoder().raw_decode
 
@@ -77,7 +76,7 @@ class Splitter:
         waiting: list[JsonValue] = []  # for all of the small members to be known
         while self._next_byte() != b"}":
             start, key = self.position, self._take_key()
-            holder = _HOLDS_SPANS.fullmatch(key) if self._next_byte() in (b"{", b"[") else None
+            holder = _HOLDS_SPANS().fullmatch(key) if self._next_byte() in (b"{", b"[") else None
             is_small = True
             if holder:
                 for value in self._split(depth):
@@ -120,7 +119,7 @@ class Splitter:
         """The end of some whole elements within `length` bytes, if a guess finds one, and how far to look next time."""
         window = read_at(self._file, self.position, length)
         # The second key tells a Jaeger trace from a span within it, which starts alike.
-        first_key, second_key = found.groups(b"") if (found := _FIRST_KEYS.match(window)) else (b"", b"")
+        first_key, second_key = found.groups(b"") if (found := _FIRST_KEYS().match(window)) else (b"", b"")
         while first_key:
             guess = window.rfind(first_key, 1, max(window.rfind(second_key, 0, length), 0))
             if guess <= 0:

@@ -5,25 +5,26 @@ import re
 from skillspec_otel.formats.chunks import ZSTD_MAGIC, framing_of
 from skillspec_otel.formats.otlp_json import USUAL_START
 from skillspec_otel.formats.packing import GZIP_MAGIC
+from skillspec_otel.model.lazy import lazy_pattern
 from skillspec_otel.system.files import read_start
 
 LOOKS_FOR_A_SIGN_BYTES = (2**16, 2**24)
 """A file is read if this much of it has a sign of spans. Most have one at once."""
-_KEY_OF_SPANS = re.compile(
+_KEY_OF_SPANS = lazy_pattern(
     rb'"(?:resource_?(?:[Ss]pans|[Ll]ogs|[Mm]etrics|[Pp]rofiles)|scopeSpans|batches|traceI[Dd]|TraceId'
     rb'|start_time_unix_nano|skillspec\.run\.key)"\s*:|"context"\s*:\s*\{\s*"(?:trace|span)_id"'
 )
 _WORDS_OF_RUNS = (b"skillspec.", b"harness_rsi.", b"gen_ai.", b"openinference.span.kind", b"mlflow.spanType")
 """Each costs a pass over all the input."""
 _USUAL_STARTS = (USUAL_START, GZIP_MAGIC, ZSTD_MAGIC)
-_RUN_KEY = re.compile(rb"\b[0-9a-f]{32}\b")
+_RUN_KEY = lazy_pattern(rb"\b[0-9a-f]{32}\b")
 # zip, xz, bzip2, 7-Zip, gzip and tar. One layer of gzip has been taken off by then.
 _ARCHIVE = re.compile(rb"PK\x03\x04|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf|\x1f\x8b|.{257}ustar", re.DOTALL)
 _ONLY_A_LENGTH = re.compile(rb"\0.{0,6}|\n[\x80-\xff].{0,28}", re.DOTALL)  # of a frame, or of a protobuf field
 
 
 def has_sign_of_spans(text: bytes) -> bool:
-    return _KEY_OF_SPANS.search(text) is not None
+    return _KEY_OF_SPANS().search(text) is not None
 
 
 def mentions_runs(text: bytes) -> bool:
@@ -40,7 +41,7 @@ def may_hold_spans(path: str) -> bool:
 def plainly_holds_runs(path: str) -> bool:
     """In whatever format. A page that only explains our attributes has no value for a key."""
     text = read_start(path, LOOKS_FOR_A_SIGN_BYTES[-1])
-    return b"skillspec.run.key" in text and b"skillspec.checksum" in text and _RUN_KEY.search(text) is not None
+    return b"skillspec.run.key" in text and b"skillspec.checksum" in text and _RUN_KEY().search(text) is not None
 
 
 def is_archive(path: str) -> bool:

@@ -1,15 +1,15 @@
 """The strings, numbers and unknown keys in a record's text, each with its place, so that it can be replaced alone."""
 
 import json
-import re
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from skillspec_otel.model.lazy import lazy_pattern
 from skillspec_otel.wire.credentials.fields import holds_credentials
 from skillspec_otel.wire.fields import COMMAND, TABLES, Field, Table
 
-_TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|(-?\d[\d.eE+-]*+)')
+_TOKEN = lazy_pattern(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|(-?\d[\d.eE+-]*+)')
 _PROGRAM, _ARGUMENTS = ("program", "command", "cmd", "executable"), ("args", "arguments", "argv")
 
 
@@ -60,7 +60,7 @@ def containers_in(stream: str, body: bytes) -> list[Container]:
     place = Place(TABLES[stream], stream)
     containers = [Container(place)]
     enclosing, lists_of_arguments = [containers[0]], []
-    for found in _TOKEN.finditer(body):
+    for found in _TOKEN().finditer(body):
         string, colon, number = found.groups()
         if string:
             text = json.loads(string, strict=False) if b"\\" in string else string[1:-1].decode()
