@@ -15,7 +15,7 @@ def rsi(bench):
     took = side_by_side({"loads": json_loads(items), **commands})
     for name in commands:
         bench.table.within(f"`rsi {name}` on a million items, against `json.loads`", took[name], took["loads"], 3, 1000)
-    few = inputs.write_rsi(bench.folder / "few.jsonl", 200)
+    few = inputs.write_rsi(bench.folder / "few-items.jsonl", 200)
     took = side_by_side({name: [*OURS, "rsi", name, few] for name in ("check", "propose")}, rounds=11)
     for name, timing in took.items():
         bench.table.alone(f"`rsi {name}` on 200 runs", timing)
