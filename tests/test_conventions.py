@@ -180,6 +180,19 @@ def test_a_step_and_a_span_of_the_same_call_are_one_item(recorded):
     assert captured.items[0]["input_tokens"] == 9
 
 
+@pytest.mark.parametrize(
+    ("told_at_its_end", "calls"),
+    [(tool("a"), ["a"]), (tool("b"), ["a", "b"]), ({"openinference.span.kind": "CHAIN"}, ["a"])],
+    ids=["the same tool", "another tool", "no tool"],
+)
+def test_a_decorated_tool_in_a_span_that_tells_its_kind_late(recorded, told_at_its_end, calls):
+    recorder, tracer = recorded.recorder(), recorded.provider.get_tracer("app")
+    with recorder.run(), tracer.start_as_current_span("a") as span:
+        recorder.step("tool.call", "a")(str)()
+        span.set_attributes(told_at_its_end)
+    assert recorded.runs()[0].subjects("tool.call") == calls
+
+
 def test_a_step_around_several_calls_hides_none(recorded):
     recorder, tracer = recorded.recorder(), recorded.provider.get_tracer("app")
     recorded.provider.add_span_processor(recorder.span_processor())  # a second time, which changes nothing

@@ -144,3 +144,9 @@ def test_within_the_harnesss_own_runs(tmp_path, model, name):
     runs = runs_in(played(name, "wrapped", model, tmp_path), tmp_path / "live")
     assert_is_true(name, runs)
     assert [run[0]["task_id"] for run in runs[:2]] == ["task-ok", "task-turn2"]
+
+
+def test_a_langchain_tool_that_is_decorated_too_counts_once(tmp_path):
+    command = [python_with(NEW), ROOT / "tests/hosts/decorated_tool.py", tmp_path]
+    subprocess.run(command, env={"PYTHONPATH": str(ROOT)}, check=True, timeout=240)
+    assert [[item.subject_id for item in trace.items()] for trace in read_traces(tmp_path)] == [["search"] * 2] * 2

@@ -28,6 +28,8 @@ class Tracked(Node, kw_only=True, eq=False):
     waiting: list[Tracked] = field(default_factory=list)
     """Spans that have ended, and wait for this one."""
     may_get_a_kind: bool = False
+    tools_as_steps: set[str] = field(default_factory=set)
+    """Decorated tools that ran directly within it, before it had told its kind."""
     opened: Recording | None = None
     """The run that it stands for, if it opened one."""
 

@@ -15,6 +15,7 @@ from skillspec_otel.conventions import declared
 from skillspec_otel.conventions.facts import AGENT, looks_like_an_agents
 from skillspec_otel.conventions.items import ItemMaker, crash_item, fold_layers, header_of_run, in_order
 from skillspec_otel.conventions.reading import facts_of, kind_of
+from skillspec_otel.model.kinds import TOOL
 from skillspec_otel.model.records import Fields
 from skillspec_otel.model.seal import LOST_ITEM
 from skillspec_otel.model.spans import SCOPE_NAME
@@ -71,13 +72,18 @@ class ItemProcessor(SpanProcessor):
             if not is_in_doubt and recording in (None, node.position.recording):
                 self._in_turn(node, partial(self._record_waiting, node))
 
-    def is_in_call(self, kind: str, subject: str) -> bool:
-        """Whether the current span is of this very call, which a decorator on the function need not record again."""
+    def needs_a_step(self, kind: str, subject: str) -> bool:
+        """Whether a decorator must record this call. It need not if the current span is of this very call.
+
+        A span that has not told its kind may yet prove to be that. Then the step stands for it.
+        """
         node = self._open.get(trace.get_current_span().get_span_context().span_id)
         if not node or not node.live:
-            return False
+            return True
         facts = facts_of(as_span(node.live), self._settings.boundary, self._mask)
-        return (facts.kind, facts.subject) == (kind, subject)
+        if facts.kind is None and kind == TOOL:
+            node.tools_as_steps.add(subject)
+        return (facts.kind, facts.subject) != (kind, subject)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         self.release()
@@ -143,7 +149,8 @@ class ItemProcessor(SpanProcessor):
         read = as_span(span)
         node.name, node.end_ns, node.header = read.name, read.end_ns, declared.header_of(read)
         node.facts = facts_of(read, self._settings.boundary, self._mask)
-        if declared.declares_item(read):  # it travels as an item already
+        has_a_step = node.facts.kind == TOOL and node.facts.subject in node.tools_as_steps
+        if declared.declares_item(read) or has_a_step:  # it travels as an item already
             node.facts.kind = None
         elif not node.live and not node.facts.kind and not node.facts.scores and looks_like_an_agents(read):
             warn(f"spans such as {read.name!r} are of no kind that we know. Name them under `kinds:` in the boundary")

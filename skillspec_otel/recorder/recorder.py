@@ -114,7 +114,7 @@ class Recorder:
                     advice = "If it belongs to one, call it within `run.resume()`"
                     warn(f"{kind} {subject} ran outside any run, and was not recorded. {advice}")
                 return None
-            if self._processor and self._processor.is_in_call(kind, subject):
+            if self._processor and not self._processor.needs_a_step(kind, subject):
                 return None
             return Step(recording, kind, subject, version, name, None, is_parent=not is_generator)
 
