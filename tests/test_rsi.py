@@ -273,3 +273,30 @@ def test_compare_refuses_unlike_evaluators_unless_they_are_mapped():
     with pytest.raises(InputError, match="evaluator versions differ"):
         rsi.compare(baseline, candidate, SPEC)
     assert rsi.compare(baseline, candidate, SPEC, renames={"correct/v2": "correct/v1"}).outcome == "supported"
+
+
+@pytest.fixture(scope="module")
+def enough_for_workers(tmp_path_factory):
+    """Two sides, each of six tasks for a worker."""
+    folder = tmp_path_factory.mktemp("large")
+    baseline, candidate = sides(1, gain=0.2, tasks=60)
+    for each in baseline + candidate:
+        each.records.append(
+            compact({"trace_id": each.id, "item_id": "x", "kind": "turn", "note": "n" * 10**5}).encode()
+        )
+    return saved(baseline, folder / "baseline.jsonl"), saved(candidate, folder / "candidate.jsonl")
+
+
+@pytest.mark.parametrize("command", ["project", "scores", "compare"])
+def test_workers_give_what_one_process_does(enough_for_workers, command):
+    alone, together = (cli("rsi", command, *enough_for_workers, "--jobs", jobs) for jobs in (1, 2))
+    assert "efficiency/v1" in alone.stdout
+    assert (together.stdout, together.stderr) == (alone.stdout, alone.stderr)
+
+
+def test_an_error_in_a_worker_is_told_as_any_other(tmp_path):
+    scores = {"latency_ms/v1": {"value": 1, "target": 2, "bound": "ceiling"}}
+    path = saved([trace(f"run-{n}", [], scores) for n in range(60)], tmp_path / "runs.jsonl")
+    path.write_text(path.read_text().replace('"kind"', f'"note":"{"n" * 10**5}","kind"'))
+    said = cli("rsi", "scores", path, "--floor", "latency_ms/v1", "--jobs", 2, code=2).stderr
+    assert said.startswith("error: latency_ms/v1: its target was recorded as a ceiling")

@@ -1,6 +1,7 @@
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import batched, takewhile
+from functools import partial
+from itertools import batched, chain, takewhile
 from typing import Any
 
 import click
@@ -16,9 +17,10 @@ from skillspec_otel.report.display import masked_json, masked_run, masked_text, 
 from skillspec_otel.report.rsi import comparison_lines, score_lines
 from skillspec_otel.rsi.intake import Prepare, TraceReader
 from skillspec_otel.rsi.observations import observe_all
-from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of
+from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of_all
 from skillspec_otel.rsi.rules import check_with_notes
 from skillspec_otel.rsi.trace import Bounds
+from skillspec_otel.system.workers import in_tasks
 
 _LINES_A_WRITE = 4096
 _EXITS = {None: Exit.OK, "supported": Exit.OK, "rejected": Exit.FAILED, "inconclusive": Exit.UNPROVEN}
@@ -128,13 +130,15 @@ def check(
 def project(paths: tuple[str, ...] | None, budget: int | None, as_json: bool, **given: Any) -> None:
     """Print the compact view: one line an item, with bulky payloads compacted."""
     traces = _read(paths, given, masked_run)
-    lines: Iterable[str] = (line for trace in traces for line in lines_of(trace, as_json=as_json))
+    lines: Iterable[str]
     if budget:
         around_json = len('{"lines":[]}\r\n') if as_json else 0
         projection = rsi.project(traces, budget=budget - around_json, as_json=as_json)
         lines = projection.lines
         if projection.runs_left_out:
             say(f"The last {counted(projection.runs_left_out, 'run')} did not fit the budget.")
+    else:
+        lines = chain.from_iterable(given["workers"].map(partial(lines_of_all, as_json=as_json), in_tasks(traces)))
     batches = takewhile(lambda _: is_anyone_reading(), batched(lines, _LINES_A_WRITE))
     if not as_json:
         for some in batches:
@@ -167,7 +171,7 @@ def scores(
     **given: Any,
 ) -> None:
     """Show each metric against its target, by component version and by model."""
-    result = rsi.scores(_read(paths, given), renames=renames, bounds=_bounds(ceiling, floor))
+    result = rsi.scores(_read(paths, given), renames=renames, bounds=_bounds(ceiling, floor), workers=given["workers"])
     if as_json:
         print_json(result)
     elif result.scores:
@@ -216,7 +220,7 @@ def propose(
         from skillspec_otel.rsi.diagnosis import diagnose  # scipy is slow to import, and may be missing
 
         bounds = _bounds(ceiling, floor)
-        observed = observe_all(_read(paths, given), renames, bounds)
+        observed = observe_all(_read(paths, given), renames, bounds, given["workers"])
         _say_all(observed.notes)
         spec = diagnose(observed.runs, metrics, bounds)
     elif metrics or ceiling or floor:
@@ -266,13 +270,17 @@ def compare(
     supported (0), rejected (1) or inconclusive (3).
     """
     predicting, bounds = None if spec is None else rsi.read_spec(spec), _bounds(ceiling, floor)
-    traces = _read(baseline, given)
+    traces, workers = _read(baseline, given), given["workers"]
     if candidate is None:
-        result = rsi.compare_versions(traces, predicting, versions=versions, renames=renames, bounds=bounds)
+        result = rsi.compare_versions(
+            traces, predicting, versions=versions, renames=renames, bounds=bounds, workers=workers
+        )
     elif versions:
         raise click.UsageError("--versions splits one path, and two were given")
     else:
-        result = rsi.compare(traces, _read(candidate, given), predicting, renames=renames, bounds=bounds)
+        result = rsi.compare(
+            traces, _read(candidate, given), predicting, renames=renames, bounds=bounds, workers=workers
+        )
     if as_json:
         print_json(result)
     else:

@@ -1,7 +1,6 @@
 """`import`: spans to run directories. Read everything into the index; then assemble and store one run at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
 from functools import cache, partial
 
 from skillspec_otel.ingest.assemble import assemble
@@ -16,9 +15,7 @@ from skillspec_otel.model.run import Origin, RecordedRun
 from skillspec_otel.model.text import counted
 from skillspec_otel.runs import trust
 from skillspec_otel.runs.find import passed_over
-from skillspec_otel.system.workers import Workers
-
-_BYTES_A_TASK = 2**20
+from skillspec_otel.system.workers import Workers, in_tasks
 
 
 def import_source(source: Source, out: str, workers: Workers, *, write_partial: bool = False) -> Report:
@@ -33,7 +30,7 @@ def import_source(source: Source, out: str, workers: Workers, *, write_partial: 
             run_ids = reading.index.run_ids()
             with open_store(out, run_ids, write_partial=write_partial, on_wait=on_wait) as (store, flush):
                 import_some = partial(_import_some, store, source.selection)
-                for done in workers.map(import_some, _in_tasks(reading.index.runs())):
+                for done in workers.map(import_some, in_tasks(reading.index.runs())):
                     report.add(done)
                     if flush:
                         flush.keep_up()
@@ -46,17 +43,6 @@ def import_source(source: Source, out: str, workers: Workers, *, write_partial: 
         needs_boundary=bool(reading.index.unused.without_boundary),
     )
     return report
-
-
-def _in_tasks(runs: Iterable[SpansOfRun]) -> Iterator[list[SpansOfRun]]:
-    task, size = [], 0
-    for spans in runs:
-        task.append(spans)
-        size += spans.size
-        if size > _BYTES_A_TASK:
-            yield task
-            task, size = [], 0
-    yield task
 
 
 def _import_some(store: Store, selection: Selection, task: list[SpansOfRun]) -> Report:

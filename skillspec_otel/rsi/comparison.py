@@ -13,6 +13,7 @@ from skillspec_otel.rsi.likeness import Sides
 from skillspec_otel.rsi.measures import CRASHED, advice_on_bound, metrics_to_show
 from skillspec_otel.rsi.observations import Observation, check_are_measured, fill_in_model_versions, observe_all
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
+from skillspec_otel.system.workers import Workers
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("rejected", "inconclusive", "supported")
 
@@ -33,9 +34,12 @@ def compare(
     *,
     renames: Renames | None = None,
     bounds: Bounds | None = None,
+    workers: Workers | int = 1,
 ) -> Comparison:
     """With a spec, it raises InputError if anything but the harness differs between the two sides."""
-    before, after = (observe_all(traces, renames, _with_those_of(spec, bounds)) for traces in (baseline, candidate))
+    before, after = (
+        observe_all(traces, renames, _with_those_of(spec, bounds), workers) for traces in (baseline, candidate)
+    )
     notes = [f"The baseline: {note}" for note in before.notes] + [f"The candidate: {note}" for note in after.notes]
     check_are_measured(bounds or (), before.runs + after.runs)
     # One side may name no version at all, as when it streams every call.
@@ -49,9 +53,10 @@ def compare_versions(
     versions: tuple[str, str] | None = None,
     renames: Renames | None = None,
     bounds: Bounds | None = None,
+    workers: Workers | int = 1,
 ) -> Comparison:
     """`compare`, on one set of traces that is split by `harness_version`. `versions` names the baseline's first."""
-    runs, notes = observe_all(traces, renames, _with_those_of(spec, bounds))
+    runs, notes = observe_all(traces, renames, _with_those_of(spec, bounds), workers)
     check_are_measured(bounds or (), runs)
     by_version: dict[str, list[Observation]] = {}
     for run in sorted(runs, key=lambda run: run.time_ns or 0):

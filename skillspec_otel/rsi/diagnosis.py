@@ -11,6 +11,7 @@ from skillspec_otel.rsi.improvement import ImprovementSpec
 from skillspec_otel.rsi.measures import EFFORT, REPEATED_WORK
 from skillspec_otel.rsi.observations import Observation, check_are_measured, observe_all
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
+from skillspec_otel.system.workers import Workers
 
 
 def propose(
@@ -19,12 +20,13 @@ def propose(
     metrics: Collection[str] = (),
     renames: Renames | None = None,
     bounds: Bounds | None = None,
+    workers: Workers | int = 1,
 ) -> ImprovementSpec:
     """Raises NotFoundError when the evidence is too thin. It finds a suspect; `compare` tests the cause.
 
     `metrics` are those to improve. By default they are all but tokens, cost and duration.
     """
-    return diagnose(observe_all(traces, renames, bounds).runs, metrics, bounds or {})
+    return diagnose(observe_all(traces, renames, bounds, workers).runs, metrics, bounds or {})
 
 
 def diagnose(observations: list[Observation], chosen: Collection[str], bounds: Bounds) -> ImprovementSpec:

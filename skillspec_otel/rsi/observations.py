@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from sys import intern
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from skillspec_otel.rsi.changing_versions import VersionCount
 from skillspec_otel.rsi.measures import CALL_KINDS, CRASHED, Measure, counted_measures, has_numbers, scored_measure
 from skillspec_otel.rsi.repeats import repeats_among
 from skillspec_otel.rsi.trace import CALLS, Bounds, Item, Renames, Subject, Trace, no_whole_trace
+from skillspec_otel.system.workers import Workers, as_workers, in_tasks
 
 _DEEPEST = 16  # items can name each other as parents in a ring
 
@@ -79,13 +80,14 @@ class Observed(NamedTuple):
     """On what was left out."""
 
 
-def observe_all(traces: Iterable[Trace], renames: Renames | None, bounds: Bounds | None = None) -> Observed:
+def observe_all(
+    traces: Iterable[Trace], renames: Renames | None, bounds: Bounds | None, workers: Workers | int
+) -> Observed:
     observations, notes, left_out = [], [], 0
-    for trace in traces:
-        if trace.is_whole:
-            observations.append(_observe(trace, renames or {}, bounds or {}))
-        else:
-            left_out += 1
+    observe = partial(_observe_whole_ones, dict(renames or {}), dict(bounds or {}))
+    for some, not_whole in as_workers(workers).map(observe, in_tasks(traces)):
+        observations += some
+        left_out += not_whole
     if left_out:
         notes.append(f"Left out {counted(left_out, 'run')} that did not come back whole.")
     if bad := sum(run.bad_scores for run in observations):
@@ -147,6 +149,12 @@ def fill_in_model_versions(runs: list[Observation]) -> list[str]:
     if unknown:
         notes.append(f"In {counted(unknown, 'run')} a model gave no version, and it may have been any of several.")
     return notes
+
+
+def _observe_whole_ones(renames: Renames, bounds: Bounds, traces: list[Trace]) -> tuple[list[Observation], int]:
+    """And how many others there are. This runs in a worker."""
+    observations = [_observe(trace, renames, bounds) for trace in traces if trace.is_whole]
+    return observations, len(traces) - len(observations)
 
 
 def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:

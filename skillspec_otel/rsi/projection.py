@@ -38,7 +38,7 @@ class Projection(msgspec.Struct):
 def project(traces: Iterable[Trace], *, budget: int | None = None, as_json: bool = False) -> Projection:
     """`budget` is in bytes. Payloads give way first, then whole runs from the end; never single items."""
     if budget is None:
-        return Projection([line for trace in traces for line in lines_of(trace, as_json=as_json)])
+        return Projection(lines_of_all(traces, as_json=as_json))
     traces = list(traces)
     for longest in _LONGEST_PAYLOADS:
         lines: list[str] = []
@@ -55,6 +55,10 @@ def project(traces: Iterable[Trace], *, budget: int | None = None, as_json: bool
     if traces and not lines:
         raise InputError("--budget", f"the first run needs {size:,} bytes with every payload compacted", "Raise it")
     return Projection(lines, len(traces) - runs_that_fit)
+
+
+def lines_of_all(traces: Iterable[Trace], *, as_json: bool) -> list[str]:
+    return [line for trace in traces for line in lines_of(trace, as_json=as_json)]
 
 
 def lines_of(trace: Trace, longest_payload: int = _LONGEST_PAYLOADS[0], *, as_json: bool = False) -> Iterator[str]:

@@ -12,6 +12,7 @@ from skillspec_otel.rsi.measures import metrics_to_show
 from skillspec_otel.rsi.observations import Component, Observation, check_are_measured, name_of, observe_all
 from skillspec_otel.rsi.stats import np, score_of
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
+from skillspec_otel.system.workers import Workers
 
 
 class Score(Struct):
@@ -36,9 +37,11 @@ class Scores(Struct):
     notes: list[str]
 
 
-def scores(traces: Iterable[Trace], *, renames: Renames | None = None, bounds: Bounds | None = None) -> Scores:
+def scores(
+    traces: Iterable[Trace], *, renames: Renames | None = None, bounds: Bounds | None = None, workers: Workers | int = 1
+) -> Scores:
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
-    observed = observe_all(traces, renames, bounds)
+    observed = observe_all(traces, renames, bounds, workers)
     check_are_measured(bounds or (), observed.runs)
     result = Scores([], observed.notes)
     by_boundary: dict[str, list[Observation]] = {}

@@ -120,6 +120,10 @@ class Trace(Struct):
     def is_whole(self) -> bool:
         return trust.is_whole_status(self.status)
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.records))
+
     def items(self) -> Iterator[Item]:
         return map(_item, self.records)
 

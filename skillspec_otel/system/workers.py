@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 
+_BYTES_A_TASK = 2**20
 _FEWEST_TASKS_WORTH_A_POOL = 4
 _MOST_PROCESSES_BY_DEFAULT = 8
 _MOST_PROCESSES_ON_WINDOWS = 61  # Python's own limit there
@@ -40,6 +41,24 @@ class Workers(Struct, frozen=True):
         tasks = iter(tasks)
         first = list(islice(tasks, _FEWEST_TASKS_WORTH_A_POOL if self.processes > 1 and _pools_work() else 0))
         return chain(first, tasks), len(first) == _FEWEST_TASKS_WORTH_A_POOL
+
+
+class _HasSize(Protocol):
+    @property
+    def size(self) -> int:
+        """In bytes."""
+
+
+def in_tasks[A: _HasSize](items: Iterable[A]) -> Iterator[list[A]]:
+    """Enough of them in each task to pay for handing it to a worker."""
+    task, size = [], 0
+    for item in items:
+        task.append(item)
+        size += item.size
+        if size > _BYTES_A_TASK:
+            yield task
+            task, size = [], 0
+    yield task
 
 
 def _pools_work() -> bool:
