@@ -3,6 +3,8 @@
 A project's file comes with a repository, which may be anybody's. It cannot say where runs or tokens go, or mask less.
 """
 
+__lazy_modules__ = ["urllib.parse"]  # slow to import, and only a send needs it
+
 import os
 import re
 from collections.abc import Iterator, Mapping

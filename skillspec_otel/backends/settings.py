@@ -1,5 +1,8 @@
 """Where and how to send. This is the one reading of the OTEL_* variables, for the commands and the Recorder alike."""
 
+# Slow to import, and work on files needs neither. Python 3.14 does not know this setting.
+__lazy_modules__ = ["base64", "urllib.parse"]
+
 import math
 import re
 import time
