@@ -31,7 +31,7 @@ class Windows:
         self._python = [peer("wine"), peer("../windows/python/python.exe")]
         self._environ = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE")} | {
             "WINEPREFIX": str(home / "prefix"),
-            "WINEDEBUG": "-all",
+            "WINEDEBUG": "-all,err+all",  # so that a failure of Wine's own does not pass for ours
             "WINEDLLOVERRIDES": "mscoree,mshtml=",
             "PYTHONPATH": f"Z:{ROOT}",
             "PYTHONDONTWRITEBYTECODE": "",  # Wine is slow enough without compiling everything each time
