@@ -213,3 +213,67 @@ def test_one_folder_is_split_by_harness_version(tmp_path):
 )
 def test_a_split_is_never_guessed(tmp_path, times, options, said):
     assert said in cli("rsi", "compare", versioned(tmp_path, times), *options, cwd=tmp_path, code=2).stderr
+
+
+def scored_alike(efficiency, correct):
+    """Twenty tasks. Each is run once for every score in `efficiency`."""
+    return [
+        trace(f"{task}-{n}", [model()], {"efficiency/v1": value, "correct/v1": correct}, task_id=f"task-{task}")
+        for task in range(20)
+        for n, value in enumerate(efficiency)
+    ]
+
+
+@pytest.mark.parametrize(("old", "new"), [([0.1, 0.2], [0.15, 0.15]), ([0.15, 0.15], [0.1, 0.2]), ([0.7], [0.6, 0.8])])
+def test_the_error_of_floats_is_no_gain_or_loss(old, new):
+    baseline, candidate = scored_alike(old, 1), scored_alike(new, 1)
+    claim = rsi.compare(baseline, candidate, SPEC).claims[0]
+    assert (claim.gain, claim.outcome, claim.reason) == (0, "rejected", "it did not gain more than 0")
+    for is_matched in True, False:
+        assert {(c.gain, c.reason) for c in rsi.compare(baseline, candidate).claims} == {(0, "no clear difference")}
+        for run in baseline if is_matched else ():
+            del run.header["task_id"]
+
+
+@pytest.mark.parametrize("tenths", range(1, 11))
+def test_a_change_of_just_the_stated_amount_is_not_more_than_it(tenths):
+    higher, lower = tenths / 10, (tenths - 1) / 10
+    spec = parse_spec(SPEC.to_yaml().replace("efficiency/v1", "efficiency/v1\n    by: 0.1"), "the test")
+    gained, lost = rsi.compare(scored_alike([lower], higher), scored_alike([higher], lower), spec).claims[:2]
+    assert (gained.reason, lost.reason) == ("it did not gain more than 0.1", "it held")
+
+
+def test_a_gain_counts_however_small_the_metrics_unit():
+    baseline, candidate = (scored_alike([{"value": cost, "target": 0}], 1) for cost in (3e-15, 2e-15))
+    claim = rsi.compare(baseline, candidate, SPEC).claims[0]
+    assert (claim.gain, claim.outcome) == (1e-15, "supported")
+
+
+def test_one_huge_score_does_not_blur_the_other_tasks():
+    baseline, candidate = scored_alike([0.5], 1), scored_alike([0.6], 1)
+    for side in baseline, candidate:
+        side[0] = scored_alike([1e18], 1)[0]
+    assert rsi.compare(baseline, candidate, SPEC).outcome == "supported"
+
+
+@pytest.mark.parametrize("command", ["scores", "propose", "compare", "compare versions"])
+def test_a_name_to_map_that_no_run_has_is_said(tmp_path, command):
+    baseline, candidate = sides(1, gain=0.2)
+    for version, runs in ("1", baseline), ("2", candidate):
+        for run in runs:
+            run.id = run.header["trace_id"] = f"v{version}-{run.id}"
+            run.header["harness_version"] = version
+            run.records = [record.replace(b'"run-', b'"v%s-run-' % version.encode()) for record in run.records]
+    for run in candidate:
+        run.header["scope_boundary"] = "b/v2"
+        run.records = [record.replace(b"correct/v1", b"correct/v2") for record in run.records]
+    paths = saved(baseline, tmp_path / "old.jsonl"), saved(candidate, tmp_path / "new.jsonl")
+    arguments = {
+        "compare": ["compare", *paths],
+        "compare versions": ["compare", tmp_path, "--versions", "1", "2"],
+    }.get(command, [command, tmp_path])
+    renames = ["--map=correct/v2=correct/v1", "--map=b/v2=b/v1", "--map=efficency/v1=speed/v1"]
+    said = cli("rsi", *arguments, *renames, code=3 if command == "propose" else 0).stderr
+    assert [line for line in said.splitlines() if "--map" in line] == [
+        "--map changed nothing for efficency/v1: no run has a score or boundary of that name."
+    ]

@@ -16,7 +16,7 @@ from skillspec_otel.model.text import counted, printable
 from skillspec_otel.report.display import masked_json, masked_run, masked_text, with_masks_noted
 from skillspec_otel.report.rsi import comparison_lines, score_lines
 from skillspec_otel.rsi.intake import Prepare, TraceReader
-from skillspec_otel.rsi.observations import observe_all
+from skillspec_otel.rsi.observations import notes_on_unused, observe_all
 from skillspec_otel.rsi.projection import AUTHOR_BUDGET, lines_of_all
 from skillspec_otel.rsi.rules import check_with_notes
 from skillspec_otel.rsi.trace import Bounds
@@ -221,7 +221,7 @@ def propose(
 
         bounds = _bounds(ceiling, floor)
         observed = observe_all(_read(paths, given), renames, bounds, given["workers"])
-        _say_all(observed.notes)
+        _say_all(observed.notes + notes_on_unused(renames, observed.runs))
         spec = diagnose(observed.runs, metrics, bounds)
     elif metrics or ceiling or floor:
         raise click.UsageError("--metric, --ceiling and --floor do not go with --with")

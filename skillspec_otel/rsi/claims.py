@@ -1,6 +1,7 @@
 """How one metric differs between a baseline and a candidate, and whether that bears out what was predicted."""
 
 from collections.abc import Iterable
+from math import ceil, inf, log10
 from statistics import fmean
 from typing import Literal
 
@@ -18,6 +19,7 @@ Prediction = Literal["improve", "hold"]
 FEWEST_TASKS = 6  # fewer could all come out one way by chance more often than 1 time in 40
 _MOST_UNSCORED = 0.05
 _MOST_NEW_CRASHES = 0.05
+_SURE_DIGITS = 14  # a float has about 16, and arithmetic blurs the last
 
 
 class Claim(Struct, kw_only=True):
@@ -44,11 +46,26 @@ class _Pairs:
         scored = [(old, new) for old, new in measures if old and new]
         self.unscored = sum(bool(old) and not new for old, new in measures)
         # To hold is to stay within a ceiling or a floor. Anything else also counts what is gained within it.
-        self.gains = [_gap(old, predicted != "hold") - _gap(new, predicted != "hold") for old, new in scored]
+        self.gains = [_gain(old, new, is_signed=predicted != "hold") for old, new in scored]
         self.claim = claim = Claim(metric=metric, predicted=predicted, tasks=len(scored))
         if scored:
             claim.baseline, claim.candidate = (fmean([_value(pair[side]) for pair in scored]) for side in (0, 1))
-            claim.gain, claim.low, claim.high = mean_of(self.gains)
+            largest = max(map(abs, self.gains))
+            claim.gain, claim.low, claim.high = (
+                None if figure is None else _without_float_error(figure, largest) for figure in mean_of(self.gains)
+            )
+
+
+def _gain(old: list[Measure], new: list[Measure], *, is_signed: bool) -> float:
+    largest = max(abs(measure.value) + abs(measure.target) for measure in old + new)
+    return _without_float_error(_gap(old, is_signed) - _gap(new, is_signed), largest)
+
+
+def _without_float_error(result: float, largest_operand: float) -> float:
+    """Or 0.8 - 0.7 would be more than 0.1, and on every task alike, so that it would look certain."""
+    if not 0 < largest_operand < inf:
+        return result
+    return round(result, _SURE_DIGITS - ceil(log10(largest_operand))) or 0.0  # never a negative zero
 
 
 def _measures(runs: list[Observation], metric: str) -> list[Measure]:
@@ -114,10 +131,9 @@ def difference_of_means(metric: str, sides: Sides) -> Claim:
     claim.baseline, claim.candidate = (_value(measures) if measures else None for measures in (old, new))
     if old and new:
         old_gaps, new_gaps = (np.array([measure.signed_gap for measure in measures]) for measures in (old, new))
-        effect = effect_between(new_gaps, old_gaps)
-        claim.gain, claim.low, claim.high = (
-            effect.estimate if effect else (_gap(old, True) - _gap(new, True), None, None)
-        )
+        claim.gain = _gain(old, new, is_signed=True)
+        if effect := effect_between(new_gaps, old_gaps):
+            claim.low, claim.high = effect.estimate.low, effect.estimate.high
     return _described(claim)
 
 

@@ -11,7 +11,13 @@ from skillspec_otel.rsi.claims import FEWEST_TASKS, Claim, Outcome
 from skillspec_otel.rsi.improvement import Hold, Improve, ImprovementSpec
 from skillspec_otel.rsi.likeness import Sides
 from skillspec_otel.rsi.measures import CRASHED, advice_on_bound, metrics_to_show
-from skillspec_otel.rsi.observations import Observation, check_are_measured, fill_in_model_versions, observe_all
+from skillspec_otel.rsi.observations import (
+    Observation,
+    check_are_measured,
+    fill_in_model_versions,
+    notes_on_unused,
+    observe_all,
+)
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 from skillspec_otel.system.workers import Workers
 
@@ -42,6 +48,7 @@ def compare(
     )
     notes = [f"The baseline: {note}" for note in before.notes] + [f"The candidate: {note}" for note in after.notes]
     check_are_measured(bounds or (), before.runs + after.runs)
+    notes += notes_on_unused(renames, before.runs + after.runs)
     # One side may name no version at all, as when it streams every call.
     return _compare((before.runs, after.runs), spec, notes + fill_in_model_versions(before.runs + after.runs))
 
@@ -58,6 +65,7 @@ def compare_versions(
     """`compare`, on one set of traces that is split by `harness_version`. `versions` names the baseline's first."""
     runs, notes = observe_all(traces, renames, _with_those_of(spec, bounds), workers)
     check_are_measured(bounds or (), runs)
+    notes += notes_on_unused(renames, runs)
     by_version: dict[str, list[Observation]] = {}
     for run in sorted(runs, key=lambda run: run.time_ns or 0):
         if run.harness_version:

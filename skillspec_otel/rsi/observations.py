@@ -50,6 +50,8 @@ class Observation(Struct, kw_only=True):
     """What first appeared after a model had been called, so that the agent may have chosen it."""
     measures: dict[str, Measure]
     bad_scores: int
+    renamed: tuple[str, ...]
+    """The old names, of its boundary and its metrics, that were mapped to others."""
     calls: dict[str, int]
     """How many of each kind."""
     repeats: list[Call]
@@ -109,6 +111,14 @@ def check_are_measured(metrics: Iterable[str], runs: list[Observation]) -> None:
         raise InputError(unknown[0], "no run is measured on this metric", f"Use one of {', '.join(sorted(measured))}")
 
 
+def notes_on_unused(renames: Renames | None, runs: list[Observation]) -> list[str]:
+    """It may be mistyped. But it is no error, since a script goes on mapping a name after the last such run is gone."""
+    unused = set(renames or ()).difference(name for run in runs for name in run.renamed)
+    return [
+        f"--map changed nothing for {name}: no run has a score or boundary of that name." for name in sorted(unused)
+    ]
+
+
 def _notes_on_crashes(runs: list[Observation]) -> list[str]:
     """Some libraries tell a prompt only when its call succeeds."""
     crashed, others = ([run for run in runs if run.has_crashed == wanted] for wanted in (True, False))
@@ -160,12 +170,14 @@ def _observe_whole_ones(renames: Renames, bounds: Bounds, traces: list[Trace]) -
 def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
     items = list(trace.items())
     scores: dict[str, list[Item]] = {}
+    score_names: set[str] = set()
     versions: dict[Component, str] = {}
     several: dict[Component, set[str]] = {}
     first_items: dict[Component, Item] = {}
     for item in items:
         if item.kind == EVALUATION:
             if type(item.score) is dict and type(name := item.score.get("name")) is str:
+                score_names.add(name)
                 scores.setdefault(renames.get(name, name), []).append(item)
         elif used := _used_by(item):
             component, version = used
@@ -188,6 +200,7 @@ def _observe(trace: Trace, renames: Renames, bounds: Bounds) -> Observation:
         came_later=_after_first_call(first_items, calls),
         measures=counted_measures(items, repeats) | {name: measure for name, measure in scored.items() if measure},
         bad_scores=sum(not has_numbers(item) for name in scores if name != VERDICT_METRIC for item in scores[name]),
+        renamed=tuple(name for name in renames if name == boundary or name in score_names),
         calls=dict(Counter(intern(call.kind) for call in calls)),
         repeats=_in_their_places(repeats or [], items),
         failures=_in_their_places([call for call in calls if call.error_type], items),

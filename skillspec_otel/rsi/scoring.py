@@ -9,7 +9,14 @@ from skillspec_otel.model.kinds import MODEL
 from skillspec_otel.model.scores import Bound
 from skillspec_otel.rsi.changing_versions import is_ever_changing
 from skillspec_otel.rsi.measures import metrics_to_show
-from skillspec_otel.rsi.observations import Component, Observation, check_are_measured, name_of, observe_all
+from skillspec_otel.rsi.observations import (
+    Component,
+    Observation,
+    check_are_measured,
+    name_of,
+    notes_on_unused,
+    observe_all,
+)
 from skillspec_otel.rsi.stats import np, score_of
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 from skillspec_otel.system.workers import Workers
@@ -43,7 +50,7 @@ def scores(
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
     observed = observe_all(traces, renames, bounds, workers)
     check_are_measured(bounds or (), observed.runs)
-    result = Scores([], observed.notes)
+    result = Scores([], observed.notes + notes_on_unused(renames, observed.runs))
     by_boundary: dict[str, list[Observation]] = {}
     for run in observed.runs:
         by_boundary.setdefault(run.boundary, []).append(run)
