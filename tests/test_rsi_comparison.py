@@ -229,10 +229,13 @@ def test_the_error_of_floats_is_no_gain_or_loss(old, new):
     baseline, candidate = scored_alike(old, 1), scored_alike(new, 1)
     claim = rsi.compare(baseline, candidate, SPEC).claims[0]
     assert (claim.gain, claim.outcome, claim.reason) == (0, "rejected", "it did not gain more than 0")
-    for is_matched in True, False:
-        assert {(c.gain, c.reason) for c in rsi.compare(baseline, candidate).claims} == {(0, "no clear difference")}
-        for run in baseline if is_matched else ():
-            del run.header["task_id"]
+    by_task = rsi.compare(baseline, candidate)
+    for run in baseline:
+        del run.header["task_id"]
+    by_means = rsi.compare(baseline, candidate)
+    assert (by_task.tasks, by_means.tasks) == (20, 0)
+    for comparison in by_task, by_means:
+        assert {(c.gain, c.reason) for c in comparison.claims} == {(0, "no clear difference")}
 
 
 @pytest.mark.parametrize("tenths", range(1, 11))

@@ -47,10 +47,11 @@ def compare(
         observe_all(traces, renames, _with_those_of(spec, bounds), workers) for traces in (baseline, candidate)
     )
     notes = [f"The baseline: {note}" for note in before.notes] + [f"The candidate: {note}" for note in after.notes]
-    check_are_measured(bounds or (), before.runs + after.runs)
-    notes += notes_on_unused(renames, before.runs + after.runs)
+    runs = before.runs + after.runs
+    check_are_measured(bounds or (), runs)
+    notes += notes_on_unused(renames, runs)
     # One side may name no version at all, as when it streams every call.
-    return _compare((before.runs, after.runs), spec, notes + fill_in_model_versions(before.runs + after.runs))
+    return _compare((before.runs, after.runs), spec, notes + fill_in_model_versions(runs))
 
 
 def compare_versions(
