@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
-from skillspec_otel import import_runs
+from skillspec_otel import import_runs, read_traces, rsi
 from skillspec_otel.agents.classes import classify
 from skillspec_otel.agents.events import Arguments
 from tests.support.agents import Agent, gate, items_of, unreported
@@ -244,6 +244,17 @@ def test_only_calls_with_the_same_arguments_repeat(project, agent):
     agent.finish(run)
     first, second, third = (item for item in items_of(run) if item.get("subject") == {"id": "Read"})
     assert [call.get("same_arguments_as") for call in (first, second, third)] == [None, None, first["item_id"]]
+
+
+def test_a_coding_agent_that_tests_after_each_edit_repeats_nothing(project, agent):
+    run = agent.begin()
+    for path in "a", "b", "c":
+        agent.call("Edit", file_path=path)
+        agent.call("Bash", command="pytest")
+    agent.call("Bash", command="pytest")
+    agent.finish(run)
+    scores = rsi.scores(read_traces(run)).scores
+    assert next(score.mean for score in scores if score.metric == "repeated_work/v1") == 1
 
 
 @pytest.mark.parametrize("mask", ["kubectl", "^done$"])

@@ -224,7 +224,10 @@ def scored_alike(efficiency, correct):
     ]
 
 
-@pytest.mark.parametrize(("old", "new"), [([0.1, 0.2], [0.15, 0.15]), ([0.15, 0.15], [0.1, 0.2]), ([0.7], [0.6, 0.8])])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [([0.1, 0.2], [0.15, 0.15]), ([0.15, 0.15], [0.1, 0.2]), ([0.7], [0.6, 0.8]), ([1 / 3, 1 / 3], [1 / 9, 5 / 9])],
+)
 def test_the_error_of_floats_is_no_gain_or_loss(old, new):
     baseline, candidate = scored_alike(old, 1), scored_alike(new, 1)
     claim = rsi.compare(baseline, candidate, SPEC).claims[0]
@@ -246,10 +249,17 @@ def test_a_change_of_just_the_stated_amount_is_not_more_than_it(tenths):
     assert (gained.reason, lost.reason) == ("it did not gain more than 0.1", "it held")
 
 
-def test_a_gain_counts_however_small_the_metrics_unit():
-    baseline, candidate = (scored_alike([{"value": cost, "target": 0}], 1) for cost in (3e-15, 2e-15))
+@pytest.mark.parametrize(("old", "new", "gain"), [(3e-12, 2e-12, 1e-12), (10**12, 10**12 - 1, 1)])
+def test_a_gain_in_the_twelfth_digit_counts(old, new, gain):
+    baseline, candidate = (scored_alike([{"value": cost, "target": 0}], 1) for cost in (old, new))
     claim = rsi.compare(baseline, candidate, SPEC).claims[0]
-    assert (claim.gain, claim.outcome) == (1e-15, "supported")
+    assert (claim.gain, claim.outcome) == (gain, "supported")
+
+
+def test_targets_that_differ_only_in_the_seventh_digit_are_unlike():
+    baseline, candidate = (scored_alike([{"value": 1, "target": target}], 1) for target in (1_000_001, 1_000_002))
+    with pytest.raises(InputError, match="exactly 1000001 in the baseline, exactly 1000002 in the candidate"):
+        rsi.compare(baseline, candidate)
 
 
 def test_one_huge_score_does_not_blur_the_other_tasks():

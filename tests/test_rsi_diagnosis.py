@@ -107,6 +107,26 @@ def test_calls_whose_arguments_are_unknown_are_neither_repeats_nor_free_of_them(
         rsi.propose(traces)
 
 
+def repeats_in(calls):
+    scores = rsi.scores([trace("run", calls, {})]).scores
+    return next((score.mean for score in scores if score.metric == "repeated_work/v1"), 0)
+
+
+@pytest.mark.parametrize("editor", ["Edit", "MultiEdit", "apply_patch", "mcp__files__write_file", "str_replace_editor"])
+def test_a_call_that_is_made_again_after_an_edit_is_no_repeat(editor):
+    tests, edit = call("run_tests", {"only": "unit"}), call(editor, {"file": "a.py"})
+    failed_edit = (*edit[:4], edit[4] | {"error_type": "NoSuchFile"})
+    assert repeats_in([tests, edit, tests]) == 0
+    assert repeats_in([tests, edit, tests, tests]) == 1
+    assert repeats_in([tests, failed_edit, tests]) == 1
+    assert repeats_in([edit, edit, edit]) == 2
+
+
+@pytest.mark.parametrize("other", ["TodoWrite", "write_todos", "credit_check", "dispatch", "Read"])
+def test_no_other_call_excuses_a_repeat(other):
+    assert repeats_in([SEARCH, call(other, {"n": 1}), SEARCH]) == 1
+
+
 def test_tokens_are_improved_only_when_asked():
     def run(number):
         model = (

@@ -1,7 +1,6 @@
 """How one metric differs between a baseline and a candidate, and whether that bears out what was predicted."""
 
 from collections.abc import Iterable
-from math import ceil, inf, log10
 from statistics import fmean
 from typing import Literal
 
@@ -9,7 +8,7 @@ from msgspec import Struct
 
 from skillspec_otel.model.text import counted
 from skillspec_otel.rsi.likeness import Sides
-from skillspec_otel.rsi.measures import CRASHED, Measure
+from skillspec_otel.rsi.measures import CRASHED, SURE_DIGITS, Measure, without_float_error
 from skillspec_otel.rsi.observations import Observation
 from skillspec_otel.rsi.stats import effect_between, mean_of, np
 
@@ -19,7 +18,7 @@ Prediction = Literal["improve", "hold"]
 FEWEST_TASKS = 6  # fewer could all come out one way by chance more often than 1 time in 40
 _MOST_UNSCORED = 0.05
 _MOST_NEW_CRASHES = 0.05
-_SURE_DIGITS = 14  # a float has about 16, and arithmetic blurs the last
+_GAIN_DIGITS = SURE_DIGITS - 1  # the gaps were rounded, which leaves their last digit unsure
 
 
 class Claim(Struct, kw_only=True):
@@ -52,20 +51,14 @@ class _Pairs:
             claim.baseline, claim.candidate = (fmean([_value(pair[side]) for pair in scored]) for side in (0, 1))
             largest = max(map(abs, self.gains))
             claim.gain, claim.low, claim.high = (
-                None if figure is None else _without_float_error(figure, largest) for figure in mean_of(self.gains)
+                None if figure is None else without_float_error(figure, largest) for figure in mean_of(self.gains)
             )
 
 
 def _gain(old: list[Measure], new: list[Measure], *, is_signed: bool) -> float:
-    largest = max(abs(measure.value) + abs(measure.target) for measure in old + new)
-    return _without_float_error(_gap(old, is_signed) - _gap(new, is_signed), largest)
-
-
-def _without_float_error(result: float, largest_operand: float) -> float:
-    """Or 0.8 - 0.7 would be more than 0.1, and on every task alike, so that it would look certain."""
-    if not 0 < largest_operand < inf:
-        return result
-    return round(result, _SURE_DIGITS - ceil(log10(largest_operand))) or 0.0  # never a negative zero
+    """Rounded, or 0.8 - 0.7 would be more than 0.1."""
+    largest = max(max(abs(measure.value), abs(measure.target)) for measure in old + new)
+    return without_float_error(_gap(old, is_signed) - _gap(new, is_signed), largest, _GAIN_DIGITS)
 
 
 def _measures(runs: list[Observation], metric: str) -> list[Measure]:

@@ -3,6 +3,7 @@
 from skillspec_otel.model.errors import InputError
 from skillspec_otel.model.kinds import CASE, MODEL, REQUIREMENT
 from skillspec_otel.model.text import first_few
+from skillspec_otel.rsi.measures import SURE_DIGITS
 from skillspec_otel.rsi.observations import Observation
 from skillspec_otel.rsi.trace import METRIC_VERSION
 
@@ -24,7 +25,9 @@ def refuse_unlike_scoring(sides: Sides, by_task: dict[str, Sides], metrics: list
         for place, pair in ({f"task {task}": pair for task, pair in by_task.items()} or {_BOTH: sides}).items():
             old, new = ({(m.target, m.bound) for run in runs if (m := run.measures.get(metric))} for runs in pair)
             if old and new and old != new:
-                targets = [{f"{bound or 'exactly'} {target:g}" for target, bound in side} for side in (old, new)]
+                targets = [
+                    {f"{bound or 'exactly'} {target:.{SURE_DIGITS}g}" for target, bound in side} for side in (old, new)
+                ]
                 advice = "Give a changed metric a new version, or state its bound with --ceiling or --floor"
                 _refuse_if_unlike(place, f"targets of {metric}", targets, advice)
 

@@ -1,6 +1,7 @@
 """A run's result on each metric: those that it was scored on, and those that are counted from its items."""
 
 from collections.abc import Iterable
+from math import ceil, inf, log10
 from statistics import fmean
 
 from msgspec import Struct
@@ -25,6 +26,9 @@ EFFORT = (TOKENS, COST, DURATION)
 COUNTED = WASTE + EFFORT
 
 CALL_KINDS = (MODEL, *WORK)
+
+SURE_DIGITS = 13
+"""A float has about 16, and adding a score up from its parts blurs the last few."""
 
 
 class Measure(Struct, frozen=True, gc=False):
@@ -78,14 +82,26 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
         raise InputError(name, f"its target was recorded as a {recorded}, and is now called a {bound}", "Mend one")
     bound = bound or recorded
     values, targets = ([item.score[member] for item in evaluations] for member in ("value", "target"))
+    value, target = fmean(values), fmean(targets)
+    gap = fmean([_gap(*pair, bound) for pair in zip(values, targets, strict=True)])
     return Measure(
-        value=fmean(values),
-        gap=fmean([_gap(value, target, bound) for value, target in zip(values, targets, strict=True)]),
+        value=without_float_error(value, max(map(abs, values))),
+        gap=without_float_error(gap, max(map(abs, values + targets))),
         item_id=str(evaluations[0].item_id),
-        target=targets[0] if len(set(targets)) == 1 else fmean(targets),
+        target=without_float_error(target, abs(target)),
         bound=bound,
         weight=first["weight"] if is_number(first.get("weight")) else 1,
     )
+
+
+def without_float_error(result: float, largest_operand: float, digits: int = SURE_DIGITS) -> float:
+    """Or 0.7 + 0.1 + 0.1 + 0.1 would miss a target of 1, and in every run alike, so that it would look certain.
+
+    An operand below 1 counts as 1, since it may be what was left of `1 - accuracy`.
+    """
+    if largest_operand == inf:
+        return result
+    return round(result, digits - ceil(log10(max(largest_operand, 1)))) or 0.0  # never a negative zero
 
 
 def _gap(value: float, target: float, bound: Bound | None) -> float:
