@@ -20,7 +20,7 @@ type JsonValue = list[FilePart]
 
 MAX_VALUE_BYTES = 64 * 2**20
 
-_WINDOW_BYTES = 2**20
+_WINDOW_BYTES = 2**21
 _SMALLEST_WINDOW_BYTES = 2**14
 _MAX_DEPTH = 16
 _MAX_LONE_VALUES = 2**16  # between two proven guesses: more can only be something other than spans

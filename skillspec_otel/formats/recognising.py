@@ -5,6 +5,7 @@ import re
 from skillspec_otel.formats.chunks import ZSTD_MAGIC, framing_of
 from skillspec_otel.formats.otlp_json import USUAL_START
 from skillspec_otel.formats.packing import GZIP_MAGIC
+from skillspec_otel.formats.word_search import WordSearch
 from skillspec_otel.model.lazy import lazy_pattern
 from skillspec_otel.system.files import read_start
 
@@ -14,8 +15,9 @@ _KEY_OF_SPANS = lazy_pattern(
     rb'"(?:resource_?(?:[Ss]pans|[Ll]ogs|[Mm]etrics|[Pp]rofiles)|scopeSpans|batches|traceI[Dd]|TraceId'
     rb'|start_time_unix_nano|skillspec\.run\.key)"\s*:|"context"\s*:\s*\{\s*"(?:trace|span)_id"'
 )
-_WORDS_OF_RUNS = (b"skillspec.", b"harness_rsi.", b"gen_ai.", b"openinference.span.kind", b"mlflow.spanType")
-"""Each costs a pass over all the input."""
+_OUR_PREFIX = b"skillspec."
+_WORDS_OF_RUNS = WordSearch(_OUR_PREFIX, b"harness_rsi.", b"gen_ai.", b"openinference.span.kind", b"mlflow.spanType")
+_START_OF_A_SPAN_BYTES = 512
 _USUAL_STARTS = (USUAL_START, GZIP_MAGIC, ZSTD_MAGIC)
 _RUN_KEY = lazy_pattern(rb"\b[0-9a-f]{32}\b")
 # zip, xz, bzip2, 7-Zip, gzip and tar. One layer of gzip has been taken off by then.
@@ -29,8 +31,8 @@ def has_sign_of_spans(text: bytes) -> bool:
 
 def mentions_runs(text: bytes) -> bool:
     """Or an agent's instrumentation, which is counted."""
-    # `in` tests a word's last byte first, and dots are everywhere, so it takes half as long again as `rfind`.
-    return any(text.rfind(word) >= 0 for word in _WORDS_OF_RUNS)
+    # Most of our own spans say so at once, and then the rest of the text need not be read.
+    return _OUR_PREFIX in text[:_START_OF_A_SPAN_BYTES] or _WORDS_OF_RUNS.finds_any_in(text)
 
 
 def may_hold_spans(path: str) -> bool:
@@ -55,7 +57,7 @@ def is_only_remains(path: str) -> bool:
         return False
     if not start.strip(b"\0"):
         rest = read_start(path, LOOKS_FOR_A_SIGN_BYTES[-1]).strip(b"\0")
-        return not rest or (b"skillspec." in rest and not has_sign_of_spans(rest))
+        return not rest or (_OUR_PREFIX in rest and not has_sign_of_spans(rest))
     return bool(_ONLY_A_LENGTH.fullmatch(start)) or any(usual.startswith(start) for usual in _USUAL_STARTS)
 
 

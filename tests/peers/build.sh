@@ -59,7 +59,7 @@ build_windows() {
   local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
   [ -e "$library" ] || x86_64-w64-mingw32-gcc -shared -o "$library" "$here/bcryptprimitives.c" -ladvapi32
   # Under Wine, Python needs pipes, not files, for its standard streams.
-  wine "$peers/windows/python/python.exe" -c "import msgspec, re2, watchfiles" </dev/null 2>&1 | cat >&2
+  wine "$peers/windows/python/python.exe" -c "import hyperscan, msgspec, re2, watchfiles" </dev/null 2>&1 | cat >&2
   mv requirements.txt "$peers/windows/requirements.txt"
 }
 
