@@ -48,6 +48,20 @@ def test_it_is_safe_to_repeat_and_remove_gives_back_the_same_bytes(project, own_
     assert (path.read_bytes().decode(), path.stat().st_mode & 0o777) == (before, 0o640)
 
 
+def test_a_hook_that_only_this_machine_can_run_is_pointed_out(project, tmp_path, monkeypatch):
+    def warns():
+        return "teammate's machine" in cli("init", "--agent=claude-code", cwd=project.folder).stdout
+
+    assert warns()
+    write(tmp_path / "pipx/skillspec-otel", "").chmod(0o755)
+    with monkeypatch.context() as installed:
+        installed.setenv("PATH", f"{tmp_path / 'pipx'}{os.pathsep}{os.environ['PATH']}")
+        assert warns()
+        cli("init", "--remove", cwd=project.folder)
+        assert not warns()
+    assert not warns()
+
+
 def test_the_command_that_it_writes_fires_and_doctor_says_so(project):
     (project.folder / ".git").mkdir()
     (below := project.folder / "src").mkdir()

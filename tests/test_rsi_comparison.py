@@ -87,6 +87,58 @@ def test_a_target_that_may_be_a_ceiling_gets_advice_that_works(tmp_path):
     assert cli("rsi", "compare", *paths, "--ceiling", "b/v1", "--json").json["claims"][1]["reason"] == "better"
 
 
+STEADY, SPIKY = [[1900]] * 40, [[300]] * 30 + [[3000]] * 10
+"""Latencies for each run, under a ceiling of 2,000. The second has the lower mean."""
+
+
+def with_latencies(runs, bound):
+    """Under a floor, they are negated."""
+    sign = 1 if bound == "ceiling" else -1
+
+    def scored(value):
+        score = {"name": "a/v1", "value": sign * value, "target": sign * 2000, "bound": bound}
+        return "evaluation", None, None, None, {"harness_rsi.evaluation": score}
+
+    return [trace(str(n), list(map(scored, values)), {}, task_id=str(n)) for n, values in enumerate(runs)]
+
+
+@pytest.mark.parametrize("bound", ["ceiling", "floor"])
+@pytest.mark.parametrize(
+    ("old", "new", "gain", "outcome", "reason"),
+    [
+        (STEADY, SPIKY, -250, "rejected", "worse"),
+        (SPIKY, STEADY, 250, "supported", "better"),
+        (STEADY, [[100, 3500]] * 40, -750, "rejected", "worse"),
+        (STEADY, [[300]] * 39 + [[2400]], -10, "inconclusive", "no clear difference"),
+    ],
+)
+def test_room_to_spare_does_not_pay_for_a_miss(bound, old, new, gain, outcome, reason):
+    baseline, candidate = with_latencies(old, bound), with_latencies(new, bound)
+    result = rsi.compare(baseline, candidate, spec_holding(""))
+    assert (result.outcome, result.claims[0].gain) == (outcome, gain)
+    assert f"its misses of the {bound} did not move the same way" in result.notes[-1]
+    by_task = rsi.compare(baseline, candidate)
+    for run in baseline:
+        del run.header["task_id"]
+    for table in by_task, rsi.compare(baseline, candidate):
+        assert (table.claims[0].gain, table.claims[0].reason) == (gain, reason)
+
+
+@pytest.mark.parametrize("bound", ["ceiling", "floor"])
+def test_room_to_spare_counts_if_the_misses_are_no_worse(bound):
+    baseline, candidate = with_latencies([[1900]] * 39 + [[2300]], bound), with_latencies([[600]] * 40, bound)
+    (claim,) = rsi.compare(baseline, candidate, spec_holding("")).claims
+    assert (claim.outcome, claim.gain, claim.by_misses) == ("supported", 1310, False)
+
+
+@pytest.mark.parametrize(("unscored", "outcome"), [(2, "supported"), (3, "inconclusive")])
+def test_a_candidate_may_lack_one_score_in_twenty(unscored, outcome):
+    baseline, candidate = sides(1, gain=0.2)
+    for number in range(unscored):
+        replaced(candidate, number, model())
+    assert rsi.compare(baseline, candidate, SPEC).outcome == outcome
+
+
 def test_a_bound_is_recorded_and_travels(tmp_path):
     recorder = Recorder(trace_dir=tmp_path / "runs", send="never", strict=True)
     with recorder.run("a") as run:

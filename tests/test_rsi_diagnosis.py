@@ -112,19 +112,32 @@ def repeats_in(calls):
     return next((score.mean for score in scores if score.metric == "repeated_work/v1"), 0)
 
 
-@pytest.mark.parametrize("editor", ["Edit", "MultiEdit", "apply_patch", "mcp__files__write_file", "str_replace_editor"])
+@pytest.mark.parametrize(
+    "editor", ["Edit", "MultiEdit", "apply_patch", "mcp__fs__write", "str_replace_editor", "create_file", "applyDiff"]
+)
 def test_a_call_that_is_made_again_after_an_edit_is_no_repeat(editor):
     tests, edit = call("run_tests", {"only": "unit"}), call(editor, {"file": "a.py"})
     failed_edit = (*edit[:4], edit[4] | {"error_type": "NoSuchFile"})
     assert repeats_in([tests, edit, tests]) == 0
     assert repeats_in([tests, edit, tests, tests]) == 1
     assert repeats_in([tests, failed_edit, tests]) == 1
-    assert repeats_in([edit, edit, edit]) == 2
+    assert repeats_in([edit, tests] * 3) == 0
 
 
-@pytest.mark.parametrize("other", ["TodoWrite", "write_todos", "credit_check", "dispatch", "Read"])
+@pytest.mark.parametrize("other", ["TodoWrite", "write_log", "update_plan", "credit_check", "dispatch", "read_file"])
 def test_no_other_call_excuses_a_repeat(other):
     assert repeats_in([SEARCH, call(other, {"n": 1}), SEARCH]) == 1
+
+
+def test_a_repeat_that_ended_before_the_call_that_it_names_counts():
+    assert repeats_in([call("search", None, same_arguments_as="1"), call("search", None, arguments_seen=True)]) == 1
+
+
+def test_a_table_says_where_repeats_are_unknown():
+    unknown, known = ([trace("run", [call("search", data)] * 2, {"a/v1": 1})] for data in (None, "q"))
+    for notes in rsi.scores(unknown).notes, rsi.compare(known, unknown).notes:
+        assert any("In 1 run a tool was called again with unknown arguments" in note for note in notes)
+    assert rsi.scores(known).notes == []
 
 
 def test_tokens_are_improved_only_when_asked():

@@ -1,8 +1,9 @@
-"""A score that was added up from parts is the same score, in every `rsi` command."""
+"""A score that was added up from parts, or kept in 32 bits, is the same score, in every `rsi` command."""
 
 from functools import reduce
 from operator import add
 
+import numpy as np
 import pytest
 
 from skillspec_otel import rsi
@@ -20,6 +21,8 @@ SCORES = {
     "a fail, of pass or fail": ({"value": 0, "target": 1}, {"value": 1 - NEARLY_ONE}, False),
     "of a thousand parts": ({"value": 100, "target": 100}, {"value": reduce(add, [0.1] * 1000)}, True),
     "a cent off a million": ({"value": 1e6 + 0.03, "target": 1e6}, {"value": 1e6 + 0.01 + 0.01 + 0.01 + 2e-10}, False),
+    "in 32 bits": ({"value": 0.9, "target": 0.9, "bound": "floor"}, {"value": float(np.float32(0.9))}, True),
+    "added up in 32 bits": ({"value": 1, "target": 1}, {"value": float(reduce(add, [np.float32(0.1)] * 10))}, True),
     "with a target that was added up": ({"value": 0.3, "target": 0.3}, {"target": 0.1 + 0.2}, True),
 }
 
@@ -60,3 +63,8 @@ def test_it_is_scored_the_same(scored):
     overall, first, second = rsi.scores(runs_of("1", exact) + runs_of("2", blurred)).scores
     assert (overall.measured, overall.on_target) == (60, 60 * is_on_target)
     assert (first.mean, first.low, first.high) == (second.mean, second.low, second.high)
+
+
+@pytest.mark.parametrize("value", [1_000_001, 1_000_001.0, 8191.0078125, 0.9000001])
+def test_an_exact_score_keeps_its_seventh_digit(value):
+    assert rsi.scores(runs_of("1", {"value": value, "target": 0})[:1]).scores[0].mean == value

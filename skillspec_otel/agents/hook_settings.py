@@ -32,6 +32,11 @@ def has_hook(text: str) -> bool:
     return _OUR_COMMAND.search(text) is not None
 
 
+def names_a_python(text: str) -> bool:
+    """Such a hook does nothing on any other machine."""
+    return "-m skillspec_otel hook " in text
+
+
 def with_hook(text: str, path: str, agent: Agent) -> str:
     """An event that has our hook keeps it as the user left it. A hook that only exports is replaced."""
     settings = _parsed(text, path)

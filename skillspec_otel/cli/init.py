@@ -6,6 +6,7 @@ import click
 from skillspec_otel import config
 from skillspec_otel.agents import setting_up
 from skillspec_otel.agents.events import Agent
+from skillspec_otel.agents.hook_settings import names_a_python
 from skillspec_otel.agents.known import AGENTS
 from skillspec_otel.agents.setting_up import Change
 from skillspec_otel.backends.settings import PROTOCOLS
@@ -13,7 +14,7 @@ from skillspec_otel.cli import options
 from skillspec_otel.cli.output import show
 from skillspec_otel.model.project_file import PROJECT_FILE
 from skillspec_otel.model.text import printable
-from skillspec_otel.project import load_settings, user_file, with_users_endpoint
+from skillspec_otel.project import load_settings, read_text, user_file, with_users_endpoint
 from skillspec_otel.report.display import masked_text
 
 _MOST_LINES_A_FILE = 14
@@ -79,6 +80,11 @@ def _what_is_left_to_do(top: str, agents: list[Agent]) -> list[str]:
     lines = [agent.how_to_trust for agent in agents]
     if not agents:
         lines.append("No coding agent was found, so no hook was added. Name one with --agent.")
+    if any(names_a_python(read_text(agent.settings_file(top))) for agent in agents if not agent.has_hooks_per_user):
+        lines.append(
+            "The hook names one environment's Python, so it does nothing on a teammate's machine. To share it, "
+            "install with pipx or `uv tool`, and run `init --remove` and then `init` again."
+        )
     if with_users_endpoint({}):
         lines.append(f"At the end of each turn, runs go to {config.send_settings(config.Sending()).target.shown}.")
     else:

@@ -15,6 +15,7 @@ from skillspec_otel.rsi.observations import (
     Observation,
     check_are_measured,
     fill_in_model_versions,
+    notes_on_unknown_repeats,
     notes_on_unused,
     observe_all,
 )
@@ -93,7 +94,8 @@ def _chosen_versions(
     old, new, *more = by_version
     # With the sides the wrong way round, a good candidate would be rejected.
     if more or (must_be_sure and (by_version[old][-1].time_ns or 0) >= (by_version[new][0].time_ns or 0)):
-        raise InputError("the input", found, "Say which is the baseline and which the candidate: --versions OLD NEW")
+        problem = found if more else f"{found}, and their times do not show which came first"
+        raise InputError("the input", problem, "Say which is the baseline and which the candidate: --versions OLD NEW")
     return old, new
 
 
@@ -150,10 +152,10 @@ def _tabulate(sides: Sides, matched: dict[str, Sides]) -> Comparison:
         matched = {}
     metrics = metrics_to_show(run.measures for runs in sides for run in runs)
     likeness.refuse_unlike_scoring(sides, matched, metrics)
-    notes = likeness.notes_on_dependencies(sides)
+    notes = likeness.notes_on_dependencies(sides) + notes_on_unknown_repeats(sides[0] + sides[1])
     if matched:
         return Comparison(None, len(matched), [claims.difference_by_task(m, matched.values()) for m in metrics], notes)
-    notes.append("Few tasks match by task_id, so the means are compared. One side may have had the easier tasks.")
+    notes.append("Too few tasks match by task_id, so the means are compared. One side may have had easier tasks.")
     return Comparison(None, 0, [claims.difference_of_means(metric, sides) for metric in metrics], notes)
 
 
@@ -170,11 +172,17 @@ def _notes_beside_the_spec(sides: Sides, matched: dict[str, Sides], spec: Improv
     for metric in metrics_to_show(run.measures for runs in sides for run in runs):
         if metric not in claimed and (other := claims.difference_by_task(metric, matched.values())).reason == "worse":
             change = f"from {rounded(other.baseline or 0)} to {rounded(other.candidate or 0)}"
+            change = f"it misses its target by {rounded(-(other.gain or 0))} more" if other.by_misses else change
             yield f"The spec does not hold {metric}, which got worse: {change}."
 
 
 def _notes_on_bounds(results: list[Claim], runs: list[Observation]) -> Iterator[str]:
-    for claim in (claim for claim in results if (claim.high or 0) < 0):
+    for claim in (claim for claim in results if claim.by_misses or (claim.high or 0) < 0):
         measure = next(run.measures[claim.metric] for run in runs if claim.metric in run.measures)
-        if advice := advice_on_bound(claim.metric, measure):
+        if claim.by_misses:
+            yield (
+                f"The mean of {claim.metric} and its misses of the {measure.bound} did not move the same way, "
+                "so its gain counts only the misses."
+            )
+        elif advice := advice_on_bound(claim.metric, measure):
             yield advice

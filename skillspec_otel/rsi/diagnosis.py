@@ -8,8 +8,8 @@ from skillspec_otel.model.text import counted
 from skillspec_otel.rsi import association, hypothesis
 from skillspec_otel.rsi.changing_versions import FEWEST_RUNS
 from skillspec_otel.rsi.improvement import ImprovementSpec
-from skillspec_otel.rsi.measures import EFFORT, REPEATED_WORK
-from skillspec_otel.rsi.observations import Observation, check_are_measured, observe_all
+from skillspec_otel.rsi.measures import EFFORT
+from skillspec_otel.rsi.observations import Observation, check_are_measured, notes_on_unknown_repeats, observe_all
 from skillspec_otel.rsi.trace import Bounds, Renames, Trace
 from skillspec_otel.system.workers import Workers
 
@@ -61,9 +61,5 @@ def _too_thin(runs: list[Observation], comparisons: int, falls: list[hypothesis.
         )
     if not falls and sum(count >= FEWEST_RUNS for count in Counter(run.models for run in runs).values()) > 1:
         advice += ". Models that ran side by side from the start are no change; `rsi scores` shows how each did"
-    if unknown := sum(REPEATED_WORK not in run.measures for run in runs):
-        reason += (
-            f". In {counted(unknown, 'run')} a tool was called again with unknown arguments, which may hide repeats"
-        )
-        advice += ". To see repeats, give each call its arguments as `data`, or let the instrumentation capture content"
+    advice += "".join(f". {note.removesuffix('.')}" for note in notes_on_unknown_repeats(runs))
     return NotFoundError(counted(len(runs), "run"), f"the evidence is too thin: {reason}", advice)

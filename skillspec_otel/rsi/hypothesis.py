@@ -13,7 +13,7 @@ from skillspec_otel.model.times import format_time
 from skillspec_otel.rsi.changes import Change, changes_among
 from skillspec_otel.rsi.drafting import FALSE_ALARMS, RUNS_CITED, cited_scores, gaps_of, prediction, size_of, weight_of
 from skillspec_otel.rsi.improvement import ImprovementSpec, Issue, Proposal
-from skillspec_otel.rsi.measures import REPEATED_WORK, advice_on_bound
+from skillspec_otel.rsi.measures import EFFORT, REPEATED_WORK, advice_on_bound
 from skillspec_otel.rsi.observations import Call, Component, Observation, name_of
 from skillspec_otel.rsi.stats import Array, Effect, effect_between, np
 from skillspec_otel.rsi.trace import CALLS
@@ -39,7 +39,7 @@ class _Mechanism(NamedTuple):
 
 
 def falls(runs: list[Observation], metrics: list[str]) -> list[Fall]:
-    """The heaviest metric comes first."""
+    """The heaviest metric comes first, and tokens, cost and time last."""
     tested = [
         Fall(change, metric, effect)
         for change in changes_among(runs)
@@ -47,7 +47,9 @@ def falls(runs: list[Observation], metrics: list[str]) -> list[Fall]:
         if (effect := effect_between(gaps_of(change.before, metric), gaps_of(change.after, metric)))
     ]
     clear = [fall._replace(comparisons=len(tested)) for fall in tested if fall.effect.p * len(tested) < FALSE_ALARMS]
-    return sorted(clear, key=lambda fall: (weight_of(runs, fall.metric), fall.effect.t), reverse=True)
+    return sorted(
+        clear, key=lambda fall: (weight_of(runs, fall.metric), fall.metric not in EFFORT, fall.effect.t), reverse=True
+    )
 
 
 def in_words(found: list[Fall]) -> str:
@@ -153,6 +155,7 @@ def _spec(fall: Fall, mechanism: _Mechanism, suspects: list[Component], same_met
         earlier += ". That is no clear rise, so it explains the fall only if those calls have become waste"
     name, tool = name_of(component.id, version), mechanism.tool.id
     seen = "fails" if mechanism.is_failure else "is called again with the same arguments"
+    how_often = "once" if (times := rounded(new.mean())) == "1" else f"{times} times"
     remedy = f"calls of {tool} no longer fail" if mechanism.is_failure else f"{tool} is called only when it is needed"
     rivals = f" The data cannot tell it apart from {', '.join(other.id for other in others)}." if others else ""
     advice = advice_on_bound(metric, next(run.measures[metric] for run in change.after if metric in run.measures))
@@ -160,7 +163,7 @@ def _spec(fall: Fall, mechanism: _Mechanism, suspects: list[Component], same_met
         boundary=cited[0].boundary,
         hypothesis=True,
         issue=Issue(
-            summary=f"{in_words(same_metric)}. Since then {tool} {seen} {rounded(new.mean())} times a run{earlier}. "
+            summary=f"{in_words(same_metric)}. Since then {tool} {seen} {how_often} a run{earlier}. "
             f"The hypothesis is that {name} causes this.{rivals} {advice or ''}".rstrip(),
             sources=list(dict.fromkeys(wasted + cited_scores(cited + change.before[-1:], metric))),
             evidence={

@@ -29,6 +29,7 @@ CALL_KINDS = (MODEL, *WORK)
 
 SURE_DIGITS = 13
 """A float has about 16, and adding a score up from its parts blurs the last few."""
+_BITS_OF_A_SHORT_FLOAT = 24
 
 
 class Measure(Struct, frozen=True, gc=False):
@@ -44,7 +45,14 @@ class Measure(Struct, frozen=True, gc=False):
     @property
     def signed_gap(self) -> float:
         """It is below 0 by as much as the value has to spare within a ceiling or a floor."""
-        return self.gap or (-abs(self.value - self.target) if self.bound else 0)
+        if not self.bound:
+            return self.gap
+        return self.value - self.target if self.bound == "ceiling" else self.target - self.value
+
+    @property
+    def can_have_room_to_spare(self) -> bool:
+        """What is counted has a ceiling of 0, and is never under it."""
+        return bool(self.bound and self.weight)
 
 
 _ZERO = Measure(0, 0)
@@ -81,7 +89,7 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
     if bound and recorded and bound != recorded:
         raise InputError(name, f"its target was recorded as a {recorded}, and is now called a {bound}", "Mend one")
     bound = bound or recorded
-    values, targets = ([item.score[member] for item in evaluations] for member in ("value", "target"))
+    values, targets = ([_as_meant(item.score[member]) for item in evaluations] for member in ("value", "target"))
     value, target = fmean(values), fmean(targets)
     gap = fmean([_gap(*pair, bound) for pair in zip(values, targets, strict=True)])
     return Measure(
@@ -92,6 +100,12 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
         bound=bound,
         weight=first["weight"] if is_number(first.get("weight")) else 1,
     )
+
+
+def _as_meant(number: float) -> float:
+    """A 32-bit float, as NumPy and PyTorch give, has six sure digits. Its 0.9 arrives as 0.8999999761581421."""
+    fits_in_32_bits = number.as_integer_ratio()[0].bit_length() <= _BITS_OF_A_SHORT_FLOAT
+    return float(f"{number:.6g}") if fits_in_32_bits and len(repr(number)) > SURE_DIGITS else number
 
 
 def without_float_error(result: float, largest_operand: float, digits: int = SURE_DIGITS) -> float:

@@ -14,7 +14,15 @@ from skillspec_otel.model.scores import EVALUATION, VERDICT_METRIC
 from skillspec_otel.model.text import counted
 from skillspec_otel.model.times import parse_time
 from skillspec_otel.rsi.changing_versions import VersionCount
-from skillspec_otel.rsi.measures import CALL_KINDS, CRASHED, Measure, counted_measures, has_numbers, scored_measure
+from skillspec_otel.rsi.measures import (
+    CALL_KINDS,
+    CRASHED,
+    REPEATED_WORK,
+    Measure,
+    counted_measures,
+    has_numbers,
+    scored_measure,
+)
 from skillspec_otel.rsi.repeats import repeats_among
 from skillspec_otel.rsi.trace import CALLS, Bounds, Item, Renames, Subject, Trace, no_whole_trace
 from skillspec_otel.system.workers import Workers, as_workers, in_tasks
@@ -116,6 +124,15 @@ def notes_on_unused(renames: Renames | None, runs: list[Observation]) -> list[st
     unused = set(renames or ()).difference(name for run in runs for name in run.renamed)
     return [
         f"--map changed nothing for {name}: no run has a score or boundary of that name." for name in sorted(unused)
+    ]
+
+
+def notes_on_unknown_repeats(runs: list[Observation]) -> list[str]:
+    if not (unknown := sum(REPEATED_WORK not in run.measures for run in runs)):
+        return []
+    return [
+        f"In {counted(unknown, 'run')} a tool was called again with unknown arguments, which may hide repeats. "
+        "To see those, give each call its arguments as `data`, or let the instrumentation capture content."
     ]
 
 

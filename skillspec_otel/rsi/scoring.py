@@ -14,6 +14,7 @@ from skillspec_otel.rsi.observations import (
     Observation,
     check_are_measured,
     name_of,
+    notes_on_unknown_repeats,
     notes_on_unused,
     observe_all,
 )
@@ -50,7 +51,9 @@ def scores(
     """Unlike metric names, targets and boundaries are never pooled, unless `renames` makes two names one."""
     observed = observe_all(traces, renames, bounds, workers)
     check_are_measured(bounds or (), observed.runs)
-    result = Scores([], observed.notes + notes_on_unused(renames, observed.runs))
+    result = Scores(
+        [], observed.notes + notes_on_unused(renames, observed.runs) + notes_on_unknown_repeats(observed.runs)
+    )
     by_boundary: dict[str, list[Observation]] = {}
     for run in observed.runs:
         by_boundary.setdefault(run.boundary, []).append(run)
