@@ -1,7 +1,7 @@
 """A run's result on each metric: those that it was scored on, and those that are counted from its items."""
 
 from collections.abc import Iterable
-from math import ceil, inf, log10
+from math import ceil, inf, isclose, log10
 from statistics import fmean
 
 from msgspec import Struct
@@ -29,7 +29,7 @@ CALL_KINDS = (MODEL, *WORK)
 
 SURE_DIGITS = 13
 """A float has about 16, and adding a score up from its parts blurs the last few."""
-_BITS_OF_A_SHORT_FLOAT = 24
+_ERROR_OF_32_BITS = 5e-7  # after a few additions
 
 
 class Measure(Struct, frozen=True, gc=False):
@@ -103,9 +103,14 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
 
 
 def _as_meant(number: float) -> float:
-    """A 32-bit float, as NumPy and PyTorch give, has six sure digits. Its 0.9 arrives as 0.8999999761581421."""
-    fits_in_32_bits = number.as_integer_ratio()[0].bit_length() <= _BITS_OF_A_SHORT_FLOAT
-    return float(f"{number:.6g}") if fits_in_32_bits and len(repr(number)) > SURE_DIGITS else number
+    """The 0.9 of a 32-bit float, as NumPy and PyTorch give, arrives as 0.8999999761581421."""
+    short = float(f"{number:.4g}")
+    return short if _is_nearly(number, short) else number
+
+
+def _is_nearly(number: float, other: float) -> bool:
+    """A whole number is taken to be exact."""
+    return not number.is_integer() and isclose(number, other, rel_tol=_ERROR_OF_32_BITS)
 
 
 def without_float_error(result: float, largest_operand: float, digits: int = SURE_DIGITS) -> float:
@@ -120,7 +125,7 @@ def without_float_error(result: float, largest_operand: float, digits: int = SUR
 
 def _gap(value: float, target: float, bound: Bound | None) -> float:
     is_within = (bound == "ceiling" and value < target) or (bound == "floor" and value > target)
-    return 0 if is_within else abs(value - target)
+    return 0 if is_within or _is_nearly(value, target) else abs(value - target)
 
 
 def _latest_verdict(items: list[Item]) -> list[Item]:
