@@ -104,7 +104,7 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
 
 def _as_meant(number: float) -> float:
     """The 0.9 of a 32-bit float, as NumPy and PyTorch give, arrives as 0.8999999761581421."""
-    short = float(f"{number:.4g}")
+    short = number if number.is_integer() else float(f"{number:.4g}")
     return short if _is_nearly(number, short) else number
 
 
@@ -118,8 +118,8 @@ def without_float_error(result: float, largest_operand: float, digits: int = SUR
 
     An operand below 1 counts as 1, since it may be what was left of `1 - accuracy`.
     """
-    if largest_operand == inf:
-        return result
+    if largest_operand == inf or result in (0, 1):  # most targets, and many scores
+        return result or 0.0
     return round(result, digits - ceil(log10(max(largest_operand, 1)))) or 0.0  # never a negative zero
 
 

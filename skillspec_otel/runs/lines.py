@@ -115,8 +115,8 @@ class LineReader:
             raise InputError(f"{self.path}, line {self.line}", "two records share a line", "Put a newline between them")
         if not self._is_known_good:
             self._check_json(records, text)
+            self.line += text.count(b"\n")  # which only an error needs
         self.offset += len(text)
-        self.line += text.count(b"\n")
         return records
 
     def _check_json(self, records: list[bytes], text: bytes) -> None:
