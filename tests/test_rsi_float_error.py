@@ -22,6 +22,7 @@ SCORES = {
     "of a thousand parts": ({"value": 100, "target": 100}, {"value": reduce(add, [0.1] * 1000)}, True),
     "near a large target": ({"value": 1_000_001.03, "target": 1e6}, {"value": 1_000_001.03 + 2e-10}, False),
     "in 32 bits": ({"value": 0.9, "target": 0.9, "bound": "floor"}, {"value": float(np.float32(0.9))}, True),
+    "a third": ({"value": 1 / 3, "target": 1 / 3, "bound": "floor"}, {"value": float(np.float32(1 / 3))}, True),
     "added up in 32 bits": ({"value": 1, "target": 1}, {"value": float(reduce(add, [np.float32(0.1)] * 10))}, True),
     "of parts in 32 bits": ({"value": 0.3, "target": 1}, {"value": float(np.float32(0.1)) * 3}, False),
     "with a target that was added up": ({"value": 0.3, "target": 0.3}, {"target": 0.1 + 0.2}, True),
@@ -69,7 +70,3 @@ def test_it_is_scored_the_same(scored):
 @pytest.mark.parametrize("value", [1_000_001, 1_000_001.0, 8191.0078125, 0.900001, 0.1234567])
 def test_any_other_score_keeps_its_digits(value):
     assert rsi.scores(runs_of("1", {"value": value, "target": 0})[:1]).scores[0].mean == value
-
-
-def test_a_third_in_32_bits_meets_a_target_of_a_third():
-    assert rsi.scores(runs_of("1", {"value": float(np.float32(1 / 3)), "target": 1 / 3})).scores[0].on_target == 30

@@ -90,13 +90,13 @@ def scored_measure(name: str, evaluations: list[Item], bound: Bound | None) -> M
         raise InputError(name, f"its target was recorded as a {recorded}, and is now called a {bound}", "Mend one")
     bound = bound or recorded
     values, targets = ([_as_meant(item.score[member]) for item in evaluations] for member in ("value", "target"))
-    value, target = fmean(values), fmean(targets)
+    values = [target if _is_nearly(value, target) else value for value, target in zip(values, targets, strict=True)]
     gap = fmean([_gap(*pair, bound) for pair in zip(values, targets, strict=True)])
     return Measure(
-        value=without_float_error(value, max(map(abs, values))),
+        value=without_float_error(fmean(values), max(map(abs, values))),
         gap=without_float_error(gap, max(map(abs, values + targets))),
         item_id=str(evaluations[0].item_id),
-        target=without_float_error(target, abs(target)),
+        target=without_float_error(fmean(targets), max(map(abs, targets))),
         bound=bound,
         weight=first["weight"] if is_number(first.get("weight")) else 1,
     )
@@ -125,7 +125,7 @@ def without_float_error(result: float, largest_operand: float, digits: int = SUR
 
 def _gap(value: float, target: float, bound: Bound | None) -> float:
     is_within = (bound == "ceiling" and value < target) or (bound == "floor" and value > target)
-    return 0 if is_within or _is_nearly(value, target) else abs(value - target)
+    return 0 if is_within else abs(value - target)
 
 
 def _latest_verdict(items: list[Item]) -> list[Item]:
