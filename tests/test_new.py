@@ -51,6 +51,19 @@ def test_nothing_goes_twice_and_final_sends_only_a_seal(tmp_path):
     assert [run.unfinished for run in import_runs(to, out=tmp_path / "out").runs] == [False]
 
 
+def test_among_hundreds_of_runs_only_those_that_grew_are_sent(tmp_path):
+    runs = [make_run(tmp_path / "runs", f"run-{number:03}") for number in range(450)]
+
+    def sent():
+        return {run.run_id for run in export_runs(tmp_path / "runs", to=tmp_path / "spans", new=True, final=True).runs}
+
+    assert len(sent()) == 450
+    for run in (grown := [runs[0], runs[199], runs[200], runs[449]]):
+        append_rows(run, {"event": "later"})
+    assert sent() == {run.name for run in grown}
+    assert sent() == set()
+
+
 def test_it_outlives_an_outage_of_any_length(tmp_path, running):
     tempo, is_down = running(Tempo()), True
     front = running(StandIn(lambda request: (404, b"") if is_down else tempo.respond(request)))

@@ -41,6 +41,10 @@ class Bookmark(msgspec.Struct):
     seen_ns: int = NEVER_NS
     """Since when the files are known to have been as they are."""
 
+    def covers(self, files: RunFiles) -> bool:
+        """Whether nothing is left to send of a run whose files are so."""
+        return self.files == files and self.seal.has_ended
+
 
 def _name_of(where: object, policy: Policy) -> str:
     """Stored bookmarks are filed under this, so its spelling must stay."""
@@ -86,10 +90,16 @@ class Bookmarks:
             return msgspec.json.decode(row[0], type=list[Claim]) if row else []
 
     def get(self, name: str) -> Bookmark | None:
+        return self.get_several([name]).get(name)
+
+    def get_several(self, names: list[str]) -> dict[str, Bookmark]:
+        """Those that there are. SQLite locks its file for each query, which costs more than finding a row."""
+        by_key = {os.fsencode(name): name for name in names}
         with self._errors():
-            query = "SELECT sent FROM sent_v1 WHERE destination = ? AND run = ?"
-            row = self._database.execute(query, [self._destination, os.fsencode(name)]).fetchone()
-            return msgspec.json.decode(row[0], type=Bookmark) if row else None
+            gaps = ",".join("?" * len(by_key))
+            query = f"SELECT run, sent FROM sent_v1 WHERE destination = ? AND run IN ({gaps})"
+            rows = self._database.execute(query, [self._destination, *by_key]).fetchall()
+            return {by_key[key]: msgspec.json.decode(sent, type=Bookmark) for key, sent in rows}
 
     def put(self, bookmarks: dict[str, Bookmark | None], last_sent: list[Claim]) -> None:
         """None forgets a run, or all the traces of a file."""

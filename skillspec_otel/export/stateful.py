@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import batched
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from skillspec_otel.runs.find import Input, Location, run_in, runs_at
 from skillspec_otel.wire.neighbours import LastSent
 
 _MOST_EXPORTERS_KEPT = 1000
+_PATHS_A_QUERY = 200
 
 
 class Outcome(Struct):
@@ -67,7 +69,7 @@ class StatefulSender:
         with self._bookmarks.locked(), open_growing(self._to, is_patient=self._is_patient) as sink:
             outbox: Outbox[str] = Outbox(sink)
             queue = SealQueue(outbox.add, LastSent(self._bookmarks.last_sent()))
-            for path in sorted(files, key=lambda path: files[path].last_growth_ns):
+            for path in sorted(self._with_news(files), key=lambda path: files[path].last_growth_ns):
                 for outcome in self._look_at(path, files[path], outbox):
                     outcomes.append(outcome)
                     for seal in outcome.increment.seals:
@@ -97,10 +99,18 @@ class StatefulSender:
                 self._kept[outcome.name] = increment.exporter, bookmark
         self._bookmarks.put(moved, last_sent.claims)
 
+    def _with_news(self, files: dict[str, RunFiles]) -> Iterator[str]:
+        """The paths that may have something to send. Most have not, and their folders need not be opened."""
+        for paths in batched(files, _PATHS_A_QUERY):
+            sent = self._bookmarks.get_several([*paths, *map(_unreadable, paths)])
+            for path in paths:
+                is_all_sent = path in sent and sent[path].covers(files[path]) and _unreadable(path) not in sent
+                if is_all_sent or not files[path].has_records:
+                    self._kept.pop(path, None)
+                else:
+                    yield path
+
     def _look_at(self, path: str, files: RunFiles, outbox: Outbox[str]) -> list[Outcome]:
-        if not files.has_records:
-            self._kept.pop(path, None)
-            return []
         try:
             runs = _runs_by_name(path)
         except InputError as error:
@@ -127,7 +137,7 @@ class StatefulSender:
             if location.ranges:
                 with file_errors(location.path, "read"):
                     files = files_of_trace(location.path, location.ranges, files, sent.files if sent else None)
-            if sent and sent.files == files and sent.seal.has_ended and not must_seal:
+            if sent and sent.covers(files) and not must_seal:
                 return None
             send = partial(outbox.add, name)
             increment = self._incrementer.send_new(location, files, sent, kept, send, must_seal=must_seal)
