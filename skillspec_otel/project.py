@@ -77,9 +77,11 @@ class Settings(Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True)
 
 
 def user_file() -> str:
-    import platformdirs  # slow to import
-
-    return os.path.join(platformdirs.user_config_dir("skillspec-otel"), "config.toml")
+    """In one place on every system, as git's is. Loading platformdirs would add an eighth to every command's start."""
+    given = os.environ.get("XDG_CONFIG_HOME", "")
+    # A relative path would let the folder that we run in, which may be anybody's, supply the user's own settings.
+    folder = given if os.path.isabs(given) else os.path.join(os.path.expanduser("~"), ".config")
+    return os.path.join(folder, "skillspec-otel", "config.toml")
 
 
 def load_settings(start: str = ".") -> Settings:

@@ -62,6 +62,13 @@ def test_a_hook_that_only_this_machine_can_run_is_pointed_out(project, tmp_path,
     assert not warns()
 
 
+@pytest.mark.parametrize("given", ["", ".", "settings"])
+def test_the_working_folder_never_supplies_the_users_own_file(tmp_path, monkeypatch, given):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", given)
+    assert user_file() == str(tmp_path / ".config/skillspec-otel/config.toml")
+
+
 def test_the_command_that_it_writes_fires_and_doctor_says_so(project):
     (project.folder / ".git").mkdir()
     (below := project.folder / "src").mkdir()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import batched
-from shutil import copyfileobj
 from typing import IO
 
 from msgspec import Struct
@@ -138,6 +137,8 @@ def _to_file(
     if not needs_pool:
         yield from (_export_task(task, LineSink(file), options) for task in tasks)
         return
+    from shutil import copyfileobj  # slow to import
+
     # Each task fills a file of its own, so that the output is the same however the work was divided.
     for done, part in workers.map(partial(_export_to_part, scratch.path, options), tasks):
         with open(part, "rb") as lines:

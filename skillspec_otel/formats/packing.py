@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import zlib
 from typing import IO
 
@@ -31,6 +30,8 @@ def as_utf8(path: str, scratch: Scratch) -> str:
     start = read_start(path, 4)
     if framing_of(path) != "json" or not start.strip(b"\0") or (encoding := json.detect_encoding(start)) == "utf-8":
         return path
+    import shutil  # slow to import
+
     with open(path, encoding=encoding, errors="replace", newline="") as text, scratch.new_file() as copy:
         with io.TextIOWrapper(copy, encoding="utf-8", newline="") as utf8:
             shutil.copyfileobj(text, utf8)

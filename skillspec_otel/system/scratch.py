@@ -1,7 +1,6 @@
 """A job's temporary files, which go when the job ends, however it ends."""
 
 import os
-import shutil
 import threading
 import weakref
 from contextlib import suppress
@@ -21,9 +20,13 @@ def new_name() -> str:
 
 def remove_folder(path: str) -> None:
     """Also while threads or child processes that are about to end still write into it."""
+    with suppress(OSError):
+        os.rmdir(path)
     for _ in range(_REMOVAL_ATTEMPTS):
         if not os.path.lexists(path):
             return
+        import shutil  # slow to import, and a small job leaves only empty folders
+
         shutil.rmtree(path, ignore_errors=True)
 
 
@@ -68,6 +71,8 @@ class Scratch:
 
     def copy_of_pipe(self, path: str) -> str:
         """A regular file with all that the pipe gives. `-` is standard input."""
+        import shutil
+
         source = _STANDARD_INPUT if path == "-" else path
         with open(source, "rb", closefd=path != "-") as pipe, self.new_file() as copy:
             shutil.copyfileobj(pipe, copy)
